@@ -8,7 +8,7 @@ import sys
 
 from timing import GPUUP, command, medians, report
 
-TIMES_FASTER = 4
+TIMES_FASTER = 5
 
 
 def main(python: str, runs: str = "7") -> int:

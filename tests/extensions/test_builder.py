@@ -71,16 +71,19 @@ class Rig:
     def build(self, target="sm_86", *, makes=None, compilation=None):
         code = library(*([[target]] if makes is None else makes))
         make_wheel(self.folder / "wheels", "scaler", "1.0", files={"scaler/_C.so": code})
-        source = Source(
-            name="scaler",
-            version="1.0",
-            lock=write_lock(self.folder / "code", "scaler"),
-            identity=source_state(str(self.folder / "code"), editable=False),
-            compilation=compilation or Compilation(),
-        )
+        source = Source(name="scaler", version="1.0", compilation=compilation or Compilation())
+        lock = write_lock(self.folder / "code", "scaler")
+        identity = source_state(str(self.folder / "code"), editable=False)
         site = Site(environment=read_environment(self.prefix / "bin/python"), sources=Sources(offline=True))
         with Change(self.prefix, "build", SILENT) as change:
-            build(source, ExtensionGoal(vendor="nvidia", targets=(target,), runtime="12.8"), site, change)
+            build(
+                source,
+                ExtensionGoal(vendor="nvidia", targets=(target,), runtime="12.8"),
+                site,
+                change,
+                lock=lock,
+                identity=identity,
+            )
 
     @property
     def builds(self):

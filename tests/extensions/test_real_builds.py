@@ -48,10 +48,11 @@ def test_a_project_is_compiled_by_a_fetched_nvcc_for_one_gpu(tmp_path, cuda_env,
     environment = read_environment(prefix / "bin/python")
     runtime = environment.distribution("cuda-toolkit").version
     goal = ExtensionGoal(vendor="nvidia", targets=("sm_86",), runtime=runtime, host="torch")
-    source = Source(name="scaler", version="1.0", lock=write_lock(project, "scaler", editable=True), identity="")
+    source = Source(name="scaler", version="1.0")
+    lock = write_lock(project, "scaler", editable=True)
 
     with Change(prefix, "build", SILENT) as change:
-        build(source, goal, Site(environment=environment, sources=Sources()), change)
+        build(source, goal, Site(environment=environment, sources=Sources()), change, lock=lock, identity="")
 
     [scaler] = [addon for addon in installed_addons(read_environment(prefix / "bin/python")) if not addon.record]
     assert (scaler.host, scan(scaler.libraries).targets) == ("torch", ("sm_86",))
@@ -65,10 +66,10 @@ def test_llama_cpps_options_make_cmake_compile_for_a_radeon(tmp_path):
     for name, text in CMAKE_PROJECT.items():
         write(tmp_path / "code" / name, text.encode())
     lock, compilation = write_lock(tmp_path / "code", "scaler"), package_record("llama-cpp-python").compilation
-    source = Source(name="scaler", version="1.0", lock=lock, identity="", compilation=compilation)
+    source = Source(name="scaler", version="1.0", compilation=compilation)
     site = Site(environment=read_environment(prefix / "bin/python"), sources=Sources())
 
     with Change(prefix, "build", SILENT) as change:
-        build(source, ExtensionGoal(vendor="amd", targets=("gfx1030",)), site, change)
+        build(source, ExtensionGoal(vendor="amd", targets=("gfx1030",)), site, change, lock=lock, identity="")
 
     assert scan([site_of(prefix) / "scaler"]).targets == ("gfx1030",)

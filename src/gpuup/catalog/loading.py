@@ -23,7 +23,7 @@ def load_section(section: str, kind: type[T], *, key: str) -> tuple[T, ...]:
 
     An extension's entry replaces the bundled one that has the same `key` field. Callers cache the result.
     """
-    bundled = sorted((DATA_FOLDER / section).glob("*.toml")) or DATA_FOLDER.glob(f"{section}.toml")
+    bundled = sorted((DATA_FOLDER / section).glob("*.toml")) or list(DATA_FOLDER.glob(f"{section}.toml"))
     entries: dict[object, T] = {}
     for path in (*bundled, *extension_files()):
         document = _read(path)
@@ -34,7 +34,10 @@ def load_section(section: str, kind: type[T], *, key: str) -> tuple[T, ...]:
                 f"the catalog file {path} has a bad [[{section}]] entry: {error}",
                 hint="Correct the entry, or move the file away.",
             ) from error
-        entries.update((getattr(entry, key), entry) for entry in found)
+        for entry in found:
+            name = getattr(entry, key)
+            assert name not in entries or path not in bundled, f"two bundled [[{section}]] entries are called {name}"
+            entries[name] = entry
     return tuple(entries.values())
 
 

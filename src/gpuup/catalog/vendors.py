@@ -33,6 +33,7 @@ class VendorRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     runtime_version_pattern: str = ""  # Its group finds the major version in the names of files and packages.
     runtime_distributions: tuple[str, ...] = ()  # Glob patterns of the wheels that hold its libraries.
     compiler: str | None = None
+    cmake_language: str | None = None  # CMake's name for the language of its kernels.
     toolkit_variables: tuple[str, ...] = ()  # They name the folder of its toolkit.
     toolkit_folder: str | None = None  # Where the toolkit usually lies.
     toolkits_lack_targets: bool = False  # A system's toolkit may serve fewer GPUs than the wheels that use it.

@@ -50,12 +50,13 @@ class RocmPlatform(Platform):
             "ROCM_HOME": root,
             "HIPCXX": "clang++".join(clang.rsplit("clang", 1)),
             "CMAKE_PREFIX_PATH": search_path([root], inherited.get("CMAKE_PREFIX_PATH")),
+            "CMAKE_ARGS": f"-DCMAKE_HIP_ARCHITECTURES={self.target_list()}",
         }
         if not hip_layout.has_language_package(root):
             for name, text in hip_layout.cmake_shims(root).items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_text(text)
-            variables["CMAKE_ARGS"] = f"-DCMAKE_HIP_COMPILER_ROCM_ROOT={scratch}"
+            variables["CMAKE_ARGS"] += f" -DCMAKE_HIP_COMPILER_ROCM_ROOT={scratch}"
         return variables
 
     def _from_wheels(self, what: str, site: Site, context: Context) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,7 +18,9 @@ from gpuup.extensions.goal import ExtensionGoal, Site, search_path
 from gpuup.extensions.toolchain import toolchain_variables
 from gpuup.process.resources import measure
 from gpuup.steps.change import Change
+from gpuup.steps.step import Context
 from gpuup.steps.uv import run_uv, uninstall
+from gpuup.support.dialog import Task
 from gpuup.support.errors import GpuupError
 from gpuup.support.files import text_of
 from gpuup.support.text import normalise_name
@@ -37,8 +39,6 @@ class Source(Struct, frozen=True, kw_only=True):
 
     name: str
     version: str | None
-    lock: Path  # This pylock.toml names it alone.
-    identity: str  # It differs whenever the source does.
     compilation: Compilation = Compilation()
     build_requires: tuple[str, ...] = ()
     variables: dict[str, str] = {}  # These are the ones that it will run with.
@@ -51,33 +51,61 @@ def jobs_for(compilation: Compilation, variables: Mapping[str, str]) -> int:
     return int(chosen) if chosen.isdecimal() and int(chosen) else measure().jobs(compilation.gigabytes_per_job)
 
 
-def build(source: Source, goal: ExtensionGoal, site: Site, change: Change) -> None:
-    """Install the package from its source, or from the cache. Raise if that gives no code for the goal's GPUs."""
+def build(source: Source, goal: ExtensionGoal, site: Site, change: Change, *, lock: Path, identity: str) -> None:
+    """Install the package from its source, or from the cache. Raise if that gives no code for the goal's GPUs.
+
+    `lock` is a pylock.toml that names it alone, and `identity` differs whenever its source does.
+    """
     prefix = Path(site.environment.prefix)
     with (
-        build_cache(source.name, _key(source, goal, site)) as cache,
+        build_cache(source.name, (identity, _key(source, goal, site))) as cache,
         tempfile.TemporaryDirectory(prefix="gpuup-") as scratch,
     ):
         title = f"Installing {source.name} as it was compiled before" if is_built(cache) else f"Compiling {source.name}"
         variables = _variables(source, goal, site, Path(scratch), change) | {"UV_CACHE_DIR": str(cache / "uv")}
         arguments = ["pip", "install", "--verbose", "--preview-features=pylock", "--python", site.environment.python]
-        arguments += ["-r", str(source.lock), *(["--no-build-isolation"] if goal.host else [])]
+        arguments += ["-r", str(lock), *(["--no-build-isolation"] if goal.host else [])]
         with change.installing(arriving={source.name: source.version}), change.dialog.task(title) as task:
-
-            def follow(line: str) -> None:
-                change.log(line)
-                if (text := line.removeprefix("DEBUG ").strip()).startswith("["):  # Ninja's lines start "[3/40]".
-                    task.update(status=text.partition("]")[0].lstrip("["))
-
             if _installed(source.name, site):  # uv's own --reinstall would also compile it again.
                 uninstall(prefix, [source.name], change.log)
-            run_uv(f"build {source.name}", arguments, follow, variables=variables, sources=site.sources)
+            run_uv(
+                f"build {source.name}", arguments, _follower(task, change), variables=variables, sources=site.sources
+            )
         installed = _installed(source.name, site)
         files = compiled_files(installed) if installed else ()
-        if source.needs_gpu_code and (fault := lack_of_gpu_code(source.name, files, goal)):
-            fault.details = (f"The build's output is in {change.log_path}.",)
-            raise fault
+        _require_gpu_code(source, files, goal, change)
         mark_built(cache, (path for path in files if not path.startswith(site.environment.site_packages)))
+
+
+def build_wheel(
+    source: Source, goal: ExtensionGoal, site: Site, context: Context, *, place: Path, folder: Path
+) -> Path:
+    """Compile the folder or archive at `place` into a wheel in the empty `folder`, and return that wheel."""
+    with tempfile.TemporaryDirectory(prefix="gpuup-") as scratch:
+        variables = _variables(source, goal, site, Path(scratch), context)
+        arguments = ["build", "--verbose", "--wheel", "--python", site.environment.python, "--out-dir", str(folder)]
+        arguments += [str(place), *(["--no-build-isolation"] if goal.host else [])]
+        with context.dialog.task(f"Compiling {source.name}") as task:
+            follow = _follower(task, context)
+            run_uv(f"build {source.name}", arguments, follow, variables=variables, sources=site.sources)
+    (wheel,) = folder.glob("*.whl")
+    _require_gpu_code(source, (str(wheel),), goal, context)
+    return wheel
+
+
+def _follower(task: Task, context: Context) -> Callable[[str], None]:
+    def follow(line: str) -> None:
+        context.log(line)
+        if (text := line.removeprefix("DEBUG ").strip()).startswith("["):  # Ninja's lines start "[3/40]".
+            task.update(status=text.partition("]")[0].lstrip("["))
+
+    return follow
+
+
+def _require_gpu_code(source: Source, files: tuple[str, ...], goal: ExtensionGoal, context: Context) -> None:
+    if source.needs_gpu_code and (fault := lack_of_gpu_code(source.name, files, goal)):
+        fault.details = (f"The build's output is in {context.log_path}.",)
+        raise fault
 
 
 def _key(source: Source, goal: ExtensionGoal, site: Site) -> object:
@@ -86,7 +114,7 @@ def _key(source: Source, goal: ExtensionGoal, site: Site) -> object:
     records = [(found.version, _files_digest(found)) for found in linked if found]
     options = {name: os.environ.get(name) for name in _USERS_OPTIONS}
     python = (site.environment.python_version.rpartition(".")[0], site.environment.free_threaded)
-    return source.identity, source.compilation, source.variables, goal.targets, goal.runtime, records, options, python
+    return source.compilation, source.variables, goal.targets, goal.runtime, records, options, python
 
 
 def _files_digest(distribution: Distribution) -> str:
@@ -94,13 +122,13 @@ def _files_digest(distribution: Distribution) -> str:
     return digest_of(sorted(line for line in lines if ".so," in line))
 
 
-def _variables(source: Source, goal: ExtensionGoal, site: Site, scratch: Path, change: Change) -> dict[str, str]:
+def _variables(source: Source, goal: ExtensionGoal, site: Site, scratch: Path, context: Context) -> dict[str, str]:
     inherited = {**source.variables, **os.environ}
     inherited["PATH"] = search_path([os.path.dirname(site.environment.python)], inherited.get("PATH"))
     variables = {**source.variables, "PATH": inherited["PATH"]}
-    variables |= toolchain_variables(goal, site, inherited, scratch, change)
+    variables |= toolchain_variables(goal, site, inherited, scratch, context)
     if goal.host:
-        tools = _build_requirements(source, site, change)
+        tools = _build_requirements(source, site, context)
         variables["PYTHONPATH"] = search_path([tools], inherited.get("PYTHONPATH"))
         variables["PATH"] = search_path([tools / "bin"], variables["PATH"])
     # setuptools would take the objects in a project's build/ for up to date, whatever they were compiled for.
@@ -126,7 +154,7 @@ def _own_variables(compilation: Compilation, goal: ExtensionGoal, jobs: str) -> 
     return {name: text.format(**values) for name, text in templates.items()}
 
 
-def _build_requirements(source: Source, site: Site, change: Change) -> Path:
+def _build_requirements(source: Source, site: Site, context: Context) -> Path:
     """Return a folder with what the build imports. The frameworks and NumPy stay the environment's own."""
     kept = [record.name for record in frameworks()] + (["numpy"] if site.environment.distribution("numpy") else [])
     stated = [*source.compilation.requirements, *source.build_requires]
@@ -134,7 +162,7 @@ def _build_requirements(source: Source, site: Site, change: Change) -> Path:
     usual = [name for name in _USUAL_REQUIREMENTS if name not in names and not site.environment.distribution(name)]
     wanted = [line for line in (*stated, *usual) if normalise_name(Requirement(line).name) not in kept]
     return from_wheels(
-        f"the build requirements of {source.name}", sorted(wanted or ["ninja"]), site, change, without=kept
+        f"the build requirements of {source.name}", sorted(wanted or ["ninja"]), site, context, without=kept
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gpuup.catalog.targets import target_version, toolkit_serves
+from gpuup.catalog.targets import target_info, target_version, toolkit_serves
 from gpuup.extensions.fetching import from_conda, from_wheels
 from gpuup.extensions.goal import ExtensionToolkit, Site, search_path
 from gpuup.extensions.toolkits import Platform
@@ -35,7 +35,7 @@ class CudaPlatform(Platform):
         return "conda-forge" if version_numbers(self.release) >= _FIRST_IN_CONDA else None
 
     def fetch(self, site: Site, context: Context) -> ExtensionToolkit:
-        what = f"nvcc {self.release}"
+        what, release = f"nvcc {self.release}", self.release
         if self._comes_in_wheels():
             folder = from_wheels(what, [f"cuda-toolkit[nvcc,cccl,cudart]=={self.release}.*"], site, context)
             root = folder / "nvidia" / f"cu{self.release.partition('.')[0]}"
@@ -46,8 +46,12 @@ class CudaPlatform(Platform):
         else:
             parts = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev"]
             parts += [] if self.goal.host else ["libcublas-dev"]
-            root = from_conda(what, [f"cuda-version={self.release}", *parts], site, context)
-        return ExtensionToolkit(root=str(root), compiler=f"{root}/bin/nvcc", version=self.release)
+            # conda-forge lags behind NVIDIA. An earlier release of the same major one does as well.
+            firsts = (target_info(target).first_toolkit or "0" for target in self.goal.targets)
+            oldest = max(release.partition(".")[0], *firsts, key=version_numbers)
+            root = from_conda(what, [f"cuda-version>={oldest},<={release}", *parts], site, context)
+            release = next(root.glob("conda-meta/cuda-version-*.json")).name.split("-")[2]
+        return ExtensionToolkit(root=str(root), compiler=f"{root}/bin/nvcc", version=release)
 
     def variables(
         self, toolkit: ExtensionToolkit, site: Site, inherited: Mapping[str, str], scratch: Path

@@ -143,6 +143,8 @@ class _Judge:
         if source and source.compiles:
             if vendor is None:
                 return self._row(name, "cpu_only", "it is compiled without its GPU kernels, if it allows that")
+            if source.language not in (None, vendor_record(vendor).cmake_language):
+                return self._row(name, "impossible", f"its kernels are in {source.language}, not for {self._gpus}")
             if source.host and vendor not in package_record(source.host).target_variables:
                 return self._row(name, "impossible", f"its kernels cannot be compiled for {self._gpus}. Use the CPU")
             return self._row(name, "build", describe_build(name, self.job, self.plan))

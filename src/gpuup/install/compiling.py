@@ -4,27 +4,32 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpuup.catalog.packages import Compilation, package_provided_by
 from gpuup.catalog.terms import Framework
-from gpuup.extensions.builder import Source, build, jobs_for, lack_of_gpu_code
+from gpuup.extensions.builder import Source, build, build_wheel, jobs_for, lack_of_gpu_code
 from gpuup.extensions.cache import has_changed_since, source_files, source_state
 from gpuup.extensions.goal import ExtensionGoal, Site
 from gpuup.extensions.toolchain import describe_compiler
 from gpuup.install.files import fetch_unhashed, from_cache
 from gpuup.install.job import Job
-from gpuup.install.lockfile import Locked, render_lock
+from gpuup.install.lockfile import Locked, file_name, render_lock
 from gpuup.install.proof import cpu_frameworks, targets_of
+from gpuup.install.unbuilt import read_locked
 from gpuup.planner.plan import Plan
 from gpuup.steps.basic import CommandError
 from gpuup.steps.change import Change
+from gpuup.steps.step import Context
+from gpuup.steps.uv import run_uv
 from gpuup.support.errors import GpuupError
+from gpuup.support.folders import cache_folder
 from gpuup.support.text import count
 from gpuup.survey.environment.addons import compiled_files
 from gpuup.survey.environment.interpreter import read_environment
-from gpuup.survey.project.source import SourceProject, read_source
+from gpuup.survey.project.source import SourceProject
 
 _COMPILER_ERROR = re.compile(r"\berror\b ?[:#]|\bfatal\b|Error: |undefined reference|\bKilled\b")
 _MOST_ERROR_LINES = 8
@@ -41,32 +46,46 @@ def describe_build(name: str, job: Job, plan: Plan) -> str:
     return f"it is compiled for {', '.join(goal.targets)} with {describe_compiler(goal, os.environ)}, {effort}"
 
 
+def needs_compiling(package: Locked, job: Job, plan: Plan) -> bool:
+    """Return whether a locked package is a source whose build needs a framework, or makes GPU code."""
+    if file_name(job.file_of(package, plan) or {}).endswith(".whl"):
+        return False
+    record = package_provided_by(package.name)
+    if record and any(way.verdict == "build" for way in record.ways):
+        return True
+    project = _project(package, job, plan)
+    return project is not None and project.needs_toolchain
+
+
 def build_packages(change: Change, packages: Sequence[Locked], job: Job, plan: Plan) -> None:
     """Compile and install the packages. All the others of the plan are in place by now."""
     for package in fetch_unhashed(packages, job, plan, change.dialog):
         folder = package.table.get("directory")
-        project = _project(package, job)
-        goal, compilation = _goal(package.name, project, job, plan), _compilation(package.name)
+        source, goal = _source_and_goal(package, job, plan)
         state = source_state(folder["path"], editable=folder.get("editable", False)) if folder else None
         site = Site(environment=read_environment(job.interpreter), sources=job.sources)
-        with tempfile.TemporaryDirectory(prefix="gpuup-") as temporary:
+        with tempfile.TemporaryDirectory(prefix="gpuup-") as temporary, _explaining(package.name, change):
             lock = Path(temporary, "pylock.toml")
             text = render_lock([from_cache(package)], folder=lock.parent)
             lock.write_text(job.sources.credentials.reveal(text), encoding="utf-8")
-            source = Source(
-                name=package.name,
-                version=package.version,
-                lock=lock,
-                identity=repr((package.table, state)),
-                compilation=compilation,
-                build_requires=project.build_requires if project else (),
-                variables=plan.env,
-                needs_gpu_code=goal.vendor is not None and compilation.without_kernels not in plan.env,
-            )
-            try:
-                build(source, goal, site, change)
-            except CommandError as error:
-                raise _explained(package.name, error, change) from error
+            build(source, goal, site, change, lock=lock, identity=repr((package.table, state)))
+
+
+def compile_wheel(package: Locked, place: Path, beside: Sequence[Path], job: Job, context: Context, to: Path) -> Path:
+    """Return a wheel in `to` of the source at `place`. It is built against the wheels `beside`, if it needs them."""
+    source, goal = _source_and_goal(package, job, job.plans[0])
+    python = job.destination.interpreters.get(job.plans[0].python, job.plans[0].python)
+    # On the file system of uv's cache, the wheels' files are linked and not copied.
+    with tempfile.TemporaryDirectory(prefix="building-", dir=cache_folder()) as prefix:
+        arguments = ["venv", "--no-project", "--python", python, prefix]
+        run_uv("make an environment to build in", arguments, context.log, sources=job.sources)
+        if goal.host:
+            arguments = ["pip", "install", "--no-deps", "--python", prefix, *map(str, beside)]
+            with context.dialog.task(f"Unpacking {goal.host}, which {package.name} is built against"):
+                run_uv(f"unpack {goal.host}", arguments, context.log, sources=job.sources)
+        site = Site(environment=read_environment(Path(prefix, "bin", "python")), sources=job.sources)
+        with _explaining(package.name, context):
+            return build_wheel(source, goal, site, context, place=place, folder=to)
 
 
 def is_outdated(package: Locked, job: Job, plan: Plan) -> bool:
@@ -74,20 +93,32 @@ def is_outdated(package: Locked, job: Job, plan: Plan) -> bool:
     environment = job.destination.environment
     if environment is None or (installed := environment.distribution(package.name)) is None:
         return True
-    goal, folder = _goal(package.name, _project(package, job), job, plan), package.table.get("directory")
+    (source, goal), folder = _source_and_goal(package, job, plan), package.table.get("directory")
     built = os.path.getmtime(installed.location)
     host = environment.distribution(goal.host) if goal.host else None
     if host and os.path.getmtime(host.location) > built:
         return True
     if folder and has_changed_since(folder["path"], built, editable=folder.get("editable", False)):
         return True
-    needs_gpu_code = goal.vendor is not None and _compilation(package.name).without_kernels not in plan.env
-    return needs_gpu_code and lack_of_gpu_code(package.name, compiled_files(installed), goal) is not None
+    return source.needs_gpu_code and lack_of_gpu_code(package.name, compiled_files(installed), goal) is not None
 
 
-def _project(package: Locked, job: Job) -> SourceProject | None:
-    folder = package.table.get("directory")
-    return job.unbuilt.get(package.name) or (read_source(Path(folder["path"])) if folder else None)
+def _source_and_goal(package: Locked, job: Job, plan: Plan) -> tuple[Source, ExtensionGoal]:
+    project, compilation = _project(package, job, plan), _compilation(package.name)
+    goal = _goal(package.name, project, job, plan)
+    source = Source(
+        name=package.name,
+        version=package.version,
+        compilation=compilation,
+        build_requires=project.build_requires if project else (),
+        variables=plan.env,
+        needs_gpu_code=goal.vendor is not None and compilation.without_kernels not in plan.env,
+    )
+    return source, goal
+
+
+def _project(package: Locked, job: Job, plan: Plan) -> SourceProject | None:
+    return job.unbuilt.get(package.name) or read_locked(package, job.file_of(package, plan), job.sources)
 
 
 def _core_minutes(name: str, job: Job) -> int:
@@ -120,7 +151,17 @@ def _goal(name: str, project: SourceProject | None, job: Job, plan: Plan) -> Ext
     )
 
 
-def _explained(name: str, error: CommandError, change: Change) -> GpuupError:
+@contextmanager
+def _explaining(name: str, context: Context) -> Iterator[None]:
+    try:
+        yield
+    except CommandError as error:
+        if not error.message.startswith(f"could not build {name}"):  # Fetching its tools failed.
+            raise
+        raise _explained(name, error, context) from error
+
+
+def _explained(name: str, error: CommandError, context: Context) -> GpuupError:
     """Return the failure with the first errors of the build, which its last lines do not show, and their cause."""
     from gpuup.explain.reading import explain_text
 
@@ -129,7 +170,7 @@ def _explained(name: str, error: CommandError, change: Change) -> GpuupError:
     cause = next((found for found in explain_text(output).findings if found.severity == "error"), None)
     return GpuupError(
         f"could not build {name}",
-        details=[*(list(errors)[:_MOST_ERROR_LINES] or error.details), f"Its whole output is in {change.log_path}."],
+        details=[*(list(errors)[:_MOST_ERROR_LINES] or error.details), f"Its whole output is in {context.log_path}."],
         hint=f"{cause.summary} {cause.fix}" if cause else "The first error above is the one to mend.",
         code="build-failed",
     )

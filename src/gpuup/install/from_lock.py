@@ -98,7 +98,7 @@ def _adapted(lock: Lock, nearest: LockedStack, path: Path, order: Order, dialog:
     """Plan the lock's request for this machine, with all of the lock's versions that fit."""
     asked, before = asked_in(lock), lock.versions(nearest.name)
     # The lock's folder may hold its files, and the project's files may name indexes.
-    links = [str(path.parent)] if any(path.parent.glob("*.whl")) else []
+    links = [str(folder) for folder in (path.parent, path.parent / nearest.name) if any(folder.glob("*.whl"))]
     order = replace(order, sources=replace(order.sources, find_links=(*order.sources.find_links, *links)))
     job = None
     if path.parent.samefile(".") and (asked.takes_project or asked.requirement_files):

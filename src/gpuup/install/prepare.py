@@ -39,7 +39,7 @@ def prepare(order: Order, dialog: Dialog) -> Job:
     header = own_header(prefix)
     order = _with_remembered_machine(order, header, dialog)
     if order.from_lock:
-        return _for_all_nodes(job_from_lock(order, _lock_in(order.from_lock) or order.from_lock, dialog))
+        return _for_all_nodes(job_from_lock(order, _named_lock(order.from_lock), dialog))
     if order.exact:
         if not (path := lock_of(prefix) or _lock_in(Path.cwd())):
             raise InputError("--exact found no lock to match", hint="Write one with `gpuup lock`.", code="no-lock")
@@ -117,6 +117,10 @@ def _refuse_contradictions(order: Order) -> None:
     if (order.exact or order.from_lock) and (names_packages(order) or options_of(order)):
         option, hint = "--from-lock" if order.from_lock else "--exact", "Add other packages with a second command."
         raise InputError(f"{option} installs exactly what the lock holds", hint=hint, code="usage")
+
+
+def _named_lock(path: Path) -> Path:
+    return _lock_in(path) or (path / LOCK_NAME if path.is_dir() else path)
 
 
 def _lock_in(folder: Path) -> Path | None:

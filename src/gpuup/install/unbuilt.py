@@ -8,17 +8,21 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qs, urldefrag, urljoin
 
+import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuup.catalog.packages import package_called, package_provided_by
+from gpuup.install.lockfile import Locked, Table, location
 from gpuup.process.run import run
 from gpuup.steps.basic import CommandError
 from gpuup.support.errors import GpuupError, InputError
+from gpuup.support.files import write_atomically
 from gpuup.support.folders import cache_folder
 from gpuup.support.text import normalise_name
 from gpuup.survey.indexes.client import Listing, fetch_facts
@@ -86,7 +90,7 @@ def find_unbuilt(user: UserRequirements, sources: Sources, *, dry_run: bool) -> 
         source = _read_place(found["url"], extras, sources, editable=bool(found["editable"]))
         if source is None and dry_run and sources.offline and not found["url"].startswith("file:"):
             source = _assumed(name_by_place(line) or "")
-        if source and (source.host or (dry_run and not source.is_static)):
+        if source and (source.needs_toolchain or (dry_run and not source.is_static)):
             name = normalise_name(found["name"]) if found["name"] else source.name
             unbuilt[name] = replace(_without_folders(source) if dry_run else source, name=name, line=line)
     return unbuilt
@@ -113,9 +117,30 @@ def source_that_failed(error: GpuupError, sources: Sources) -> SourceProject | N
         if not file.tags and Version(file.version) == version:
             url = sources.credentials.conceal(urldefrag(as_url(link)).url)
             source = _read_archive(url, (), sources, "sdist", file.sha256)
-            is_ours = source and (source.host or package_provided_by(name))
+            is_ours = source and (source.needs_toolchain or package_provided_by(name))
             return replace(source, name=name, version=file.version) if source and is_ours else None
     return None
+
+
+def read_locked(package: Locked, file: Table | None, sources: Sources) -> SourceProject | None:
+    """Return what a locked source says of itself, or None if it is out of reach. `file` is its archive."""
+    if folder := package.table.get("directory"):
+        return read_source(Path(folder["path"]))
+    repository = package.table.get("vcs", {})
+    commit, digest = repository.get("commit-id"), (file or {}).get("hashes", {}).get("sha256")
+    # A commit or a hash fixes the source, so that it need not be fetched again.
+    identity = hashlib.sha256(f"{commit}{repository.get('subdirectory')}{digest}".encode()).hexdigest()[:16]
+    note = cache_folder() / "sources" / f"{identity}.json"
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(note.read_bytes(), type=SourceProject)
+    source = None
+    if commit:
+        source = _read_repository(f"{repository['url']}@{commit}", repository.get("subdirectory", ""), (), sources)
+    elif file:
+        source = _read_archive(as_url(location(file)), (), sources, "sdist", digest)
+    if source and (commit or digest):
+        write_atomically(note, msgspec.json.encode(replace(source, origin={})))
+    return source
 
 
 def _without_folders(source: SourceProject) -> SourceProject:

@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuup.catalog.packages import frameworks_among, package_provided_by
+from gpuup.catalog.packages import frameworks_among
 from gpuup.install.changes import Changes, compare, is_broken, needs_of_others, own_distributions
-from gpuup.install.compiling import build_packages, is_outdated
+from gpuup.install.compiling import build_packages, is_outdated, needs_compiling
 from gpuup.install.files import Size, check_space, fetch_unhashed, from_cache, measure
 from gpuup.install.job import Job
 from gpuup.install.judging import resolve_plan
@@ -28,7 +28,6 @@ from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError, NetworkError
 from gpuup.support.text import count, in_words
 from gpuup.survey.project.requirements import name_of
-from gpuup.survey.project.source import read_source
 
 
 class Action(Struct, frozen=True):
@@ -101,12 +100,8 @@ def _to_build(resolution: Resolution, job: Job, plan: Plan) -> list[str]:
     """Return the packages that are built once the others are in place."""
     rows = resolution.gpu_packages or plan.gpu_packages
     names = [row.stand_in or row.name for row in rows if row.verdict == "build"]
-    names += [name for name, source in job.unbuilt.items() if source.host]
-    for package in job.locked or ():  # A lock has no verdicts.
-        record, folder = package_provided_by(package.name), package.table.get("directory")
-        source = read_source(Path(folder["path"])) if folder else None
-        if (source and source.host) or (record and any(way.verdict == "build" for way in record.ways)):
-            names.append(package.name)
+    names += [name for name, source in job.unbuilt.items() if source.needs_toolchain]
+    names += [package.name for package in job.locked or () if needs_compiling(package, job, plan)]
     files = {package.name: job.file_of(package, plan) or {} for package in resolution.packages}
     return [name for name in dict.fromkeys(names) if not file_name(files.get(name, {})).endswith(".whl")]
 

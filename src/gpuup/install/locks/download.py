@@ -3,12 +3,13 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuup.install.compiling import compile_wheel, needs_compiling
 from gpuup.install.destination import new_destination
 from gpuup.install.files import from_cache, require_room
 from gpuup.install.job import Job
@@ -25,7 +26,7 @@ from gpuup.steps.step import Context
 from gpuup.steps.uv import run_uv
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError, InputError
-from gpuup.support.folders import can_write
+from gpuup.support.folders import can_write, state_folder
 from gpuup.survey.indexes.sources import find_sources
 
 
@@ -56,7 +57,11 @@ def download_lock(lock: Lock, names: Collection[str], folder: Path, order: Order
         files = filter(None, (job.file_of(package, job.plans[0]) for package in found))
         needed = sum(file.get("size", 0) for file in files if not (folder / file_name(file)).exists())
         require_room(folder, needed, "name a folder on a larger disk")
-        packages[stack.name] = tuple(_gathered(package, stack, job, folder, dialog) for package in found)
+        gathered: dict[str, Locked] = {}
+        # What is compiled comes last, since it is built against the others.
+        for package in sorted(found, key=lambda package: needs_compiling(package, job, job.plans[0])):
+            gathered[package.name] = _gathered(package, gathered.values(), stack, job, folder, dialog)
+        packages[stack.name] = tuple(gathered[package.name] for package in found)
     # The folder stands alone, so its request names packages, and none of the project's files.
     asked = lock.header.asked
     if asked:
@@ -70,7 +75,9 @@ def download_lock(lock: Lock, names: Collection[str], folder: Path, order: Order
     OwnFolder(folder, dialog).write(folder / LOCK_NAME, Lock(header=header, packages=packages).render(folder))
 
 
-def _gathered(package: Locked, stack: LockedStack, job: Job, folder: Path, dialog: Dialog) -> Locked:
+def _gathered(
+    package: Locked, earlier: Iterable[Locked], stack: LockedStack, job: Job, folder: Path, dialog: Dialog
+) -> Locked:
     """Return the package as one wheel in `folder`. A source is built here, since its build tools need an index."""
     file = job.file_of(from_cache(package), job.plans[0])
     if file and file_name(file).endswith(".whl"):
@@ -78,7 +85,10 @@ def _gathered(package: Locked, stack: LockedStack, job: Job, folder: Path, dialo
     else:
         with tempfile.TemporaryDirectory(prefix="gpuup-") as temporary:
             source = _fetched(file, Path(temporary), job, dialog) if file else _checkout(package, temporary, dialog)
-            wheel = _built(package.name, source, stack, job, folder, dialog)
+            if needs_compiling(package, job, job.plans[0]):
+                wheel = _compiled(package, source, earlier, job, folder / stack.name, dialog)
+            else:
+                wheel = _built(package.name, source, stack, job, folder, dialog)
     hashes = file["hashes"] if file and file_name(file) == wheel.name else {"sha256": file_digest(wheel)}
     gathered = Locked.of_files(package.name, wheel.name.split("-")[1], [{"path": str(wheel), "hashes": hashes}])
     if not job.file_of(gathered, job.plans[0]):
@@ -142,5 +152,18 @@ def _built(name: str, source: Path, stack: LockedStack, job: Job, folder: Path, 
         arguments = ["build", "--wheel", "--python", python, "--out-dir", built, str(source)]
         run_uv(f"build {name}", arguments, dialog.detail, variables=stack.install_env, sources=job.sources)
         (wheel,) = Path(built).glob("*.whl")
-        with _writing(folder / wheel.name, dialog):
-            return Path(shutil.move(wheel, folder / wheel.name))
+        return _moved(wheel, folder, dialog)
+
+
+def _compiled(package: Locked, source: Path, earlier: Iterable[Locked], job: Job, folder: Path, dialog: Dialog) -> Path:
+    """Return its wheel, in a machine's own `folder`: the wheels for two kinds of GPU have the same name."""
+    beside = [Path(location(file)) for other in earlier for file in other.files]
+    with tempfile.TemporaryDirectory(prefix="gpuup-") as built:
+        context = Context(dialog, logs=state_folder() / "logs")
+        return _moved(compile_wheel(package, source, beside, job, context, Path(built)), folder, dialog)
+
+
+def _moved(wheel: Path, folder: Path, dialog: Dialog) -> Path:
+    folder.mkdir(exist_ok=True)
+    with _writing(folder / wheel.name, dialog):
+        return Path(shutil.move(wheel, folder / wheel.name))

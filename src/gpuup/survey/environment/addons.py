@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -14,6 +15,7 @@ from gpuup.binaries.scan import scan
 from gpuup.catalog.packages import PackageRecord, Way, frameworks, package_provided_by, packages
 from gpuup.catalog.targets import all_match, base_target, target_version
 from gpuup.catalog.terms import Framework
+from gpuup.catalog.vendors import vendors
 from gpuup.support.files import text_of
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.environment.settings import Settings
@@ -144,8 +146,7 @@ def _unlisted(distribution: Distribution, system: SystemLibraries) -> AddOn | No
     files, folder = compiled_files(distribution), _path_of(origin) if origin.dir_info else None
     needed = {name for file in filter(None, map(system.usable, files)) for name in file.needed}
     host = next((record.name for record in hosts if record.linked_library in needed), None)
-    modules = [file for file in files if ".cpython-" in file or ".abi3." in file]
-    if host or (folder and _builds_gpu_code(folder)) or (is_built_here and modules and scan(modules).targets):
+    if host or (folder and _builds_gpu_code(folder)) or (is_built_here and _has_own_kernels(distribution, files)):
         return AddOn(
             name=distribution.name,
             distribution=distribution,
@@ -155,6 +156,14 @@ def _unlisted(distribution: Distribution, system: SystemLibraries) -> AddOn | No
             is_built_here=is_built_here,
         )
     return None
+
+
+def _has_own_kernels(distribution: Distribution, files: tuple[str, ...]) -> bool:
+    runtimes = (pattern for vendor in vendors() for pattern in vendor.runtime_distributions)
+    if not files or any(fnmatchcase(distribution.name, pattern) for pattern in runtimes):
+        return False
+    # A package with no module loads its libraries itself, as with ctypes.
+    return bool(scan([file for file in files if ".cpython-" in file or ".abi3." in file] or files).targets)
 
 
 def _origin(distribution: Distribution) -> _Origin:

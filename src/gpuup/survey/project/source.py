@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from gpuup.catalog.packages import framework_names, package_provided_by
 from gpuup.catalog.terms import Framework
 from gpuup.support.errors import InputError
-from gpuup.support.files import read_text
+from gpuup.support.files import read_text, text_of
 from gpuup.support.text import normalise_name
 from gpuup.survey.project.declared import Declared, Selection, typed_toml
 from gpuup.survey.project.pyproject import Pyproject
@@ -24,7 +24,9 @@ from gpuup.survey.project.reading import read_package
 from gpuup.survey.project.requirements import named_lines
 
 _COMPILES = re.compile(r"CUDAExtension|SyclExtension|\.(?:cu|hip)['\"]|\bnvcc\b")
-_DESCRIBING = re.compile(r"(?:/pyproject\.toml|/setup\.py|/setup\.cfg|/PKG-INFO|requir.*\.txt)$")
+# Only a language that CMake always enables counts. An indented call is usually behind an option.
+_CMAKE_LANGUAGE = re.compile(r"(?m)^(?i:project\s*\(\s*\S+|enable_language\s*\()[^)]*?\b(CUDA|HIP)(?=[\s)])")
+_DESCRIBING = re.compile(r"(?:/CMakeLists\.txt|/pyproject\.toml|/setup\.py|/setup\.cfg|/PKG-INFO|requir.*\.txt)$")
 _LARGEST_DESCRIPTION = 1 << 20
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools", "wheel")
 
@@ -36,10 +38,16 @@ class SourceProject(Struct, frozen=True, kw_only=True):
     build_requires: tuple[str, ...] = ()
     host: Framework | None = None  # The framework that its build imports.
     compiles: bool = False  # Its build makes GPU code.
+    language: str | None = None  # CMake's name for its kernels' language, if no framework's tools compile them.
     is_static: bool = False  # A resolver can read it too without running anything.
     gaps: tuple[str, ...] = ()  # Each is a sentence about something that only running it would tell.
     line: str | None = None  # The requirement that names it by its place. None if it comes from an index.
     origin: dict[str, Any] = {}  # Where it is, as a lock has it: "directory", "vcs", "archive" or "sdist".
+
+    @property
+    def needs_toolchain(self) -> bool:
+        """Return whether a plain build would lack its framework, or not know the GPUs."""
+        return self.host is not None or self.compiles
 
 
 def read_source(folder: Path, extras: Sequence[str] = ()) -> SourceProject | None:
@@ -56,13 +64,16 @@ def read_source(folder: Path, extras: Sequence[str] = ()) -> SourceProject | Non
     name, version, requires, gaps = _described(declared, published)
     record, names_folders = package_provided_by(name), any("file://" in line for line in declared.lines)
     host = next((framework for framework in framework_names() if framework in needed), None)
+    language = None if host else _cmake_language(folder, build_requires, code)
+    for_host = host and (_COMPILES.search(code) or (not code and (record or any(folder.rglob("*.cu")))))
     return SourceProject(
         name=name,
         version=version,
         requires=requires,
         build_requires=build_requires,
         host=host,
-        compiles=bool(host and (_COMPILES.search(code) or (not code and (record or any(folder.rglob("*.cu")))))),
+        compiles=bool(language or for_host),
+        language=language,
         is_static=bool(document.project.name) and not document.project.dynamic and not names_folders,
         gaps=gaps,
     )
@@ -136,6 +147,15 @@ def _described(
         version = None
     name = re.sub(r"[^a-z0-9]+", "-", (declared.name or declared.file.parent.name).lower()).strip("-")
     return name or "project", version, tuple(named_lines(declared)), declared.gaps
+
+
+def _cmake_language(folder: Path, build_requires: Sequence[str], script: str) -> str | None:
+    """Return the GPU language of the folder's CMake project, if building the package runs CMake."""
+    if not re.search(r"(?i)cmake|scikit.build", " ".join((*build_requires, script))):
+        return None
+    text = re.sub(r'"[^"]*"|#.*', "", text_of(str(folder / "CMakeLists.txt"), _LARGEST_DESCRIPTION))
+    found = _CMAKE_LANGUAGE.search(text)
+    return found[1] if found else None
 
 
 def _imports(code: str) -> set[str]:
