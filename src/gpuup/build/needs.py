@@ -61,7 +61,8 @@ def locate(need: Need, plan: BuildPlan) -> str | None:
         folders = [python.include, *existing([python.base], [f"lib*/python{python.version}"])]
         return next(existing(folders, need.python_files), None)
     toolkit = [plan.sdk.root] if plan.sdk else []
-    prefixes = [*filter(None, os.environ.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)), *toolkit]
+    named = "" if need.beside_compiler else os.environ.get("CMAKE_PREFIX_PATH", "")
+    prefixes = [*filter(None, named.split(os.pathsep)), *toolkit]
     if not (need.rocm and toolkit):  # A distribution's ROCm libraries do not go with a ROCm that lies elsewhere.
         prefixes += ["/usr/local", "/usr", "/opt/rocm"]
     search_path = os.pathsep.join([*(f"{root}/bin" for root in toolkit), *os.get_exec_path()])
@@ -104,7 +105,8 @@ def _missing(plan: BuildPlan, cause: str, missing: Sequence[Need]) -> Finding:
     fix, evidence = "Install what is missing.", [f"needed by {', '.join(users) or '--in-container'}"]
     if names := ", ".join(need.name for need in unpackaged):
         evidence.append(f"This machine's repositories have no package that gives {names}.")
-        fix = f"Install {names} by hand, in a folder on PATH or CMAKE_PREFIX_PATH."
+        is_part = any(need.beside_compiler for need in missing)
+        fix = f"Install {names} by hand, in {'the toolkit' if is_part else 'a folder on PATH or CMAKE_PREFIX_PATH'}."
         fix += " This installs the rest." if commands else ""
         if plan.sdk and any(need.rocm for need in unpackaged):
             fix, commands = other_toolkit(plan, "a ROCm that has its development packages")

@@ -19,6 +19,7 @@ class Need(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     files: tuple[str, ...] = ()  # patterns under an installation prefix
     python_files: tuple[str, ...] = ()  # among the headers or the standard library of the build's Python
     rocm: bool = False  # part of ROCm, so a development image has it
+    beside_compiler: bool = False  # the vendor's compiler looks for it only in its toolkit and the system's folders
     kernels: str = ""  # the library behind it that must have code for the GPU
     cause: str = ""  # of its absence, if not the usual one for its kind
     apt: tuple[str, ...] = ()  # alternatives, best first
