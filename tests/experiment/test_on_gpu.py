@@ -1,4 +1,4 @@
-"""`doctor --fix` on real faults. GPUUP_TEST_WHEELS names a folder of wheels, for a machine that reaches no index."""
+"""`doctor --fix` on real faults."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 from tests.helpers.gpu_faults import FAULTS, PROGRAMS, Staged, base_environment, stage
+from tests.helpers.gpu_wheels import WHEELS
 
 pytestmark = pytest.mark.gpu
 
@@ -32,8 +33,7 @@ def test_after_the_repair_a_plain_python_uses_the_gpu(name, base, tmp_path):
     if fault.needs_root and os.geteuid() != 0:
         pytest.skip("only root can stage this fault")
     staged = stage(fault, base, tmp_path / "staged")
-    wheels = ("--find-links", os.environ["GPUUP_TEST_WHEELS"]) if "GPUUP_TEST_WHEELS" in os.environ else ()
-    ran = staged.gpuup("doctor", "--fix", "--yes", "--json", *wheels)
+    ran = staged.gpuup("doctor", "--fix", "--yes", "--json", *WHEELS)
     (tmp_path / f"{name}.log").write_text(ran.text)
     repairs = ran.json["repairs"]
     assert bool(repairs) == bool(fault.causes), ran.stderr

@@ -4,7 +4,6 @@ GPUUP_TEST_PYTHON needs the packages that are named below. On a machine with no 
 with the wheels of torch and setuptools' helpers.
 """
 
-import os
 import re
 import shutil
 import struct
@@ -15,11 +14,11 @@ import pytest
 
 from gpuup.survey.environment.interpreter import read_environment
 from tests.helpers.extensions import borrowing_environment, site_of, write_project
+from tests.helpers.gpu_wheels import WHEELS
 
 pytestmark = pytest.mark.gpu
 
-WHEELS = os.environ.get("GPUUP_TEST_WHEELS")
-INSTALL = ("install", "--yes", "--quick", "--json", *(("--find-links", WHEELS, "--offline") if WHEELS else ()))
+INSTALL = ("install", "--yes", "--quick", "--json", *WHEELS)
 
 
 @pytest.fixture

@@ -1,17 +1,15 @@
-"""A real install on a real GPU. GPUUP_TEST_WHEELS names a folder of wheels, for a machine that reaches no index."""
-
-import os
+"""A real install on a real GPU."""
 
 import pytest
 
 from tests.helpers.environments import python_says
+from tests.helpers.gpu_wheels import WHEELS
 
 pytestmark = pytest.mark.gpu
 
 
 def test_torch_and_jax_are_installed_and_proven_on_the_gpu(gpuup, tmp_path):
-    wheels = ("--find-links", os.environ["GPUUP_TEST_WHEELS"]) if "GPUUP_TEST_WHEELS" in os.environ else ()
-    ran = gpuup("install", "torch", "jax", "--require-gpu", "--json", *wheels)
+    ran = gpuup("install", "torch", "jax", "--require-gpu", "--json", *WHEELS)
     assert ran.status == 0, ran.text
     assert {(one["framework"], one["status"], one["on_gpu"]) for one in ran.json["results"]} == {
         ("torch", "passed", True),

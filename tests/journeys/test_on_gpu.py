@@ -1,4 +1,4 @@
-"""The NVIDIA pages of docs/how-to, on a real GPU. GPUUP_TEST_WHEELS names a folder of wheels, in place of an index."""
+"""The NVIDIA pages of docs/how-to, on a real GPU."""
 
 import os
 import shutil
@@ -7,10 +7,9 @@ import pytest
 
 from tests.helpers.extensions import CHECK, write_project
 from tests.helpers.gpu_faults import FAULTS, PROGRAMS, base_environment, stage
+from tests.helpers.gpu_wheels import WHEELS
 
 pytestmark = pytest.mark.gpu
-
-WHEELS = ("--find-links", os.environ["GPUUP_TEST_WHEELS"], "--offline") if "GPUUP_TEST_WHEELS" in os.environ else ()
 
 
 def test_jax_falls_back_to_the_cpu(page, gpuup, gpu_python, tmp_path):

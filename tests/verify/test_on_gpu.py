@@ -4,6 +4,9 @@ import subprocess
 
 import pytest
 
+from tests.helpers.gpu_faults import base_environment
+from tests.helpers.gpu_wheels import WHEELS
+
 pytestmark = pytest.mark.gpu
 
 
@@ -51,9 +54,9 @@ sys.stdin.read()
 def test_a_gpu_whose_memory_is_held_proves_nothing_until_it_is_freed(gpuup, gpu_python, tmp_path):
     """It installs the torch that the environment has, so no package changes."""
     version = subprocess.check_output([gpu_python, "-c", "import torch; print(torch.__version__)"], text=True)
-    lock = tmp_path / "pylock.gpuup.toml"
-    verify = ("verify", "torch", "jax", "--python", gpu_python, "--quick", "--json")
-    install = ("install", f"torch=={version.partition('+')[0].strip()}", "--python", gpu_python, "--quick", "--yes")
+    lock, prefix = tmp_path / "pylock.gpuup.toml", base_environment(gpu_python, tmp_path / "env")
+    verify = ("verify", "torch", "jax", "--env", prefix, "--quick", "--json")
+    install = ("install", f"torch=={version.partition('+')[0].strip()}", "--env", prefix, "--quick", "--yes", *WHEELS)
     with subprocess.Popen([gpu_python, "-c", HOLD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"full\n"
         verified, installed = gpuup(*verify), gpuup(*install, "--json")
