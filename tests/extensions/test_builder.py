@@ -46,7 +46,7 @@ def toolkit(tmp_path, monkeypatch):
     found = []
     monkeypatch.setattr(toolkits, "read_toolkits", lambda tree: found)
 
-    def add(version, headers=("cuda_runtime.h", "cublas_v2.h")):
+    def add(version, headers=("cuda_runtime.h", "cublas_v2.h", "nvml.h")):
         root = tmp_path / f"cuda-{version}"
         script(root / "bin/nvcc")
         for name in headers:

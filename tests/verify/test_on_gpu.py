@@ -52,7 +52,7 @@ sys.stdin.read()
 
 
 def test_a_gpu_whose_memory_is_held_proves_nothing_until_it_is_freed(gpuup, gpu_python, tmp_path):
-    """It installs the torch that the environment has, so no package changes."""
+    """It installs the torch that the environment has."""
     version = subprocess.check_output([gpu_python, "-c", "import torch; print(torch.__version__)"], text=True)
     lock, prefix = tmp_path / "pylock.gpuup.toml", base_environment(gpu_python, tmp_path / "env")
     verify = ("verify", "torch", "jax", "--env", prefix, "--quick", "--json")

@@ -25,7 +25,7 @@ class CudaPlatform(Platform):
 
     def suits(self, toolkit: ExtensionToolkit) -> bool:
         # A framework's wheels bring the libraries and their headers. Other packages need the toolkit's.
-        headers = ["cuda_runtime.h"] if self.goal.host else ["cuda_runtime.h", "cublas_v2.h"]
+        headers = ["cuda_runtime.h"] if self.goal.host else ["cuda_runtime.h", "cublas_v2.h", "nvml.h"]
         is_whole = all(any((folder / name).exists() for folder in _parts(toolkit, "include")) for name in headers)
         return is_whole and all(toolkit_serves(toolkit.version, target) for target in self.goal.targets)
 
@@ -45,7 +45,7 @@ class CudaPlatform(Platform):
                     library.with_name(f"{library.name.partition('.')[0]}.so").symlink_to(library.name)
         else:
             parts = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev"]
-            parts += [] if self.goal.host else ["libcublas-dev"]
+            parts += [] if self.goal.host else ["libcublas-dev", "cuda-nvml-dev"]
             # conda-forge lags behind NVIDIA. An earlier release of the same major one does as well.
             firsts = (target_info(target).first_toolkit or "0" for target in self.goal.targets)
             oldest = max(release.partition(".")[0], *firsts, key=version_numbers)
