@@ -60,3 +60,11 @@ def test_chance_is_almost_never_taken_for_a_cure(failure_rate):
         except FlakyError:
             continue
     assert proofs <= 5
+
+
+def test_a_suspect_that_changes_the_failure_is_followed_before_the_unlikely_ones():
+    unlikely = [Variation(id="", change=str(number), fix="", try_alone=True) for number in range(30)]
+    first, second = (Variation(id="", change=str(number), fix="", is_suspect=True) for number in (30, 31))
+    subject = Subject(lambda gone: "broken" if 30 not in gone else "" if 31 in gone else "another error")
+    assert set(CauseSearch(subject, "broken", [[first], [second], unlikely]).find()) == {first, second}
+    assert subject.runs <= 15

@@ -170,8 +170,8 @@ FAULTS = {
     "tool/part.py as tool 2.0": lambda project: (project.site / "tool/part.py").unlink(),
     "tool/__init__.py as": lambda project: project.write(project.site / "tool/__init__.py", "SIZE = 3\n"),
     "site-packages/tool/part": lambda project: project.write(project.site / "tool/part/__init__.py", "1 / 0"),
-    "with tool>=2 installed": lambda project: project.install("tool==1.0"),
-    "tool>=2": lambda project: uv("pip", "uninstall", "--quiet", "--python", project.prefix, "tool"),
+    "with tool==2.0 installed": lambda project: project.install("tool==1.0"),
+    "tool==2.0": lambda project: uv("pip", "uninstall", "--quiet", "--python", project.prefix, "tool"),
     ".cache/app/index": lambda project: project.write("../.cache/app/index", "{"),
 }
 USES_ALL = """
@@ -193,7 +193,7 @@ def test_a_fault_in_the_files_is_proved(cause, project):
 def test_two_causes_are_proved_together(project):
     project.install("tool==1.0")
     assert sorted(proved(project.why(f"{WIDTH}import app", WIDTH="wide"))) == [
-        "It works with tool>=2 installed",
+        "It works with tool==2.0 installed",
         "It works without WIDTH",
     ]
 
@@ -202,7 +202,7 @@ def test_two_causes_are_proved_together(project):
 def test_a_package_that_is_too_old_is_found_though_no_bound_says_so(project):
     uv("pip", "uninstall", "--quiet", "--python", project.prefix, "app")
     project.install("tool==1.0")
-    assert proved(project.why("from tool import SIZE")) == ["It works with tool>1.0 installed"]
+    assert proved(project.why("from tool import SIZE")) == ["It works with tool==2.0 installed"]
 
 
 @heavy
@@ -237,6 +237,17 @@ def test_a_folder_that_cannot_be_used_is_proved(options, trouble, project):
 
 
 @heavy
+@pytest.mark.parametrize(
+    ("folder", "code"), [("runs", "sys.exit(os.system('touch runs/a') > 0)"), ("a/b", "open('a/b/c', 'w')")]
+)
+def test_a_volume_of_the_programs_own_without_inodes_is_proved(folder, code, project):
+    require("unshare")
+    staging = f'mkdir -p {folder} && mount -t tmpfs -o nr_inodes=1 none {folder} && exec "$@"'
+    answer = project.why(f"import os, sys\n{code}", prefix=("unshare", "-Urm", "sh", "-c", staging, "sh"))
+    assert f"/{folder} is no longer out of inodes" in proved(answer)[0]
+
+
+@heavy
 def test_a_hang_is_cured_when_a_long_program_gets_past_it(project):
     code = "import os, time\nfor n in range(9999):\n print('step', n); time.sleep(999 if 'WAIT' in os.environ else .1)"
     answer = project.why(code, "--timeout", "2", "--until", "step 2", WAIT="1")
@@ -260,7 +271,7 @@ def test_a_script_of_the_environment_runs_with_the_changed_packages_in_a_copy(pr
     answer = why.find_why(
         program, Sources(find_links=(str(project.wheels),), offline=True), SILENT, cpu=True, ask=False
     )
-    assert [variation.change for variation in answer.cure] == ["with tool>=2 installed"]
+    assert [variation.change for variation in answer.cure] == ["with tool==2.0 installed"]
 
 
 def stopped(**facts):

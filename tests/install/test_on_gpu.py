@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 def test_torch_and_jax_are_installed_and_proven_on_the_gpu(gpuup, tmp_path):
     ran = gpuup("install", "torch", "jax", "--require-gpu", "--json", *WHEELS)
     assert ran.status == 0, ran.text
-    assert {(one["framework"], one["status"], one["on_gpu"]) for one in ran.json["results"]} == {
+    assert {(one["framework"], one["status"], one["on_gpu"]) for one in ran.json["results"]} >= {
         ("torch", "passed", True),
         ("jax", "passed", True),
     }

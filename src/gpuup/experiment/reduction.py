@@ -79,16 +79,20 @@ class CauseSearch:
         for group in self._all_groups():
             yield from self._explore(group, ())
             yield from ((variation,) for variation in group if variation.try_alone and variation.is_suspect)
+            yield from self._second_causes([lead for lead in self.leads if lead.is_suspect])
         for variation in (variation for group in self._groups for variation in group if variation.try_alone):
             yield from self._explore((variation,), ())
         # A second cause shows either as another failure once the first is cured, or as the same failure.
-        for lead in sorted(self.leads, key=lambda lead: not lead.is_suspect)[:_MOST_LEADS]:
-            for group in self._groups:
-                yield from self._explore(tuple(other for other in group if other not in self.leads), (lead,))
+        yield from self._second_causes(sorted(self.leads, key=lambda lead: not lead.is_suspect))
         neutral = self.ruled_out()
         yield tuple(variation for variation in neutral if variation.is_suspect)
         yield tuple(variation for variation in neutral if variation.is_suspect or not variation.try_alone)
         yield tuple(neutral)
+
+    def _second_causes(self, leads: Sequence[Variation]) -> Iterator[Group]:
+        for lead in leads[:_MOST_LEADS]:
+            for group in self._groups:
+                yield from self._explore(tuple(other for other in group if other not in self.leads), (lead,))
 
     def _all_groups(self) -> Iterator[Group]:
         for group in self._unmade:

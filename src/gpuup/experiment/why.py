@@ -241,7 +241,9 @@ class _Inquiry:
         yield from (_finding(each, f"It may work {each.change}") for each in damaged if each.is_suspect)
         yield from (finding for finding in scene.findings if finding.severity == "error")
         yield from observed(reruns.first, reruns.containment)
-        yield from (_finding(each, f"It may work {each.change}") for each in damaged if not each.is_suspect)
+        # Nothing ties these to the failure, and many sound environments have an edited file.
+        others = (_finding(each, f"It was not tried {each.change}") for each in damaged if not each.is_suspect)
+        yield from (replace(finding, severity="note") for finding in others)
         for variation in dict.fromkeys((*search.evasions, *search.leads)):
             if (result := reruns.complaints.get((variation,))) in (OFF_GPU, SKIPS):
                 advice = "If it is meant for the CPU, pass --cpu." if result == OFF_GPU else ""

@@ -1,9 +1,13 @@
 """Temporary, shared-memory and cache folders: their state, and what is left in them."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import islice
+from pathlib import Path
 
 from gpuup.experiment.suspects.scene import Scene, holds_any, moving_aside, troubles_of
 from gpuup.experiment.variation import Variation
@@ -12,16 +16,14 @@ from gpuup.support.text import in_words
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _DEEPEST_ENTRY = 3
+_MOST_ENTRIES = 5000
+_ERROR_LENGTH = 4000
+_REFUSED_PATH = re.compile(r"(?:Permission denied|Read-only file system|No space left on device): '([^']*[^'/])'")
 
 
 def troubled_folders(scene: Scene) -> Iterator[Variation]:
-    program = scene.program
-    caches = [f"{program.home}/.cache/{name}" for name in list_folder(f"{program.home}/.cache")]
-    hidden = [f"{program.home}/{name}" for name in list_folder(program.home) if name.startswith(".")]
-    for folder in dict.fromkeys(map(os.path.realpath, (*_TEMPORARY, program.folder, program.home, *hidden, *caches))):
-        troubles = troubles_of(folder) if os.path.isdir(folder) else []
-        is_inherited = folder in (*hidden, *caches) and troubles == troubles_of(os.path.dirname(folder))
-        if troubles and not is_inherited:
+    for folder in dict.fromkeys(map(os.path.realpath, _places_to_write(scene))):
+        if os.path.isdir(folder) and (troubles := troubles_of(folder)):
             yield Variation(
                 id="unusable-folder",
                 change=f"when {folder} is no longer {in_words(troubles)}",
@@ -30,6 +32,19 @@ def troubled_folders(scene: Scene) -> Iterator[Variation]:
                 mended_folders=(folder,),
                 is_suspect=scene.names(folder),
             )
+
+
+def _places_to_write(scene: Scene) -> Iterator[str]:
+    """Yield the usual folders, those in them whose state is their own, and those of the files that the error names."""
+    program = scene.program
+    yield from (*_TEMPORARY, program.folder, program.home)
+    for parent in (program.folder, program.home, f"{program.home}/.cache"):
+        inherited = troubles_of(parent)
+        with suppress(OSError), os.scandir(parent) as entries:
+            folders = (entry.path for entry in islice(entries, _MOST_ENTRIES) if os.path.isdir(entry))
+            yield from [folder for folder in folders if troubles_of(folder) != inherited]
+    for path in _REFUSED_PATH.findall(scene.output[-_ERROR_LENGTH:]):
+        yield str(next(folder for folder in Path(program.folder, path).parents if os.path.isdir(folder)))
 
 
 def leftovers(scene: Scene) -> Iterator[Variation]:

@@ -33,6 +33,7 @@ from gpuup.support.text import count, normalise_name
 from gpuup.survey.environment.distributions import all_distributions, requirements_of
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.indexes.sources import Sources, find_sources
+from gpuup.survey.project.requirements import name_of
 
 _LARGE_FILE = 4 << 20
 _MOST_FETCHED = 8
@@ -170,7 +171,18 @@ class InstalledPackages:
 
     def installing(self, requirements: Sequence[str], leaving: Sequence[str], *evidence: str) -> Variation:
         """Return the variation that installs these requirements, with whatever else they need."""
-        names = [normalise_name(re.split(r"[^\w.-]", line)[0]) for line in requirements]
+        names = list(map(name_of, requirements))
+        files: dict[str, str | None] = {}
+        fetched, failure = None, None
+        if requirements:
+            try:
+                pins = self._resolved(requirements)
+                fetched = self._fetch(pins)
+                # The releases that are tried say more than all their dependants' bounds.
+                exact = {name_of(pin): pin for pin in pins}
+                requirements = [line if "[" in line else exact.get(name_of(line), line) for line in requirements]
+            except GpuupError as error:
+                failure = error
         parts = [f"with {' '.join(requirements)} installed"] if requirements else []
         parts += [f"without {' '.join(leaving)}"] if leaving else []
         removal = shlex.join((uv_program(), "pip", "uninstall", "--python", self._environment.python, *leaving))
@@ -184,12 +196,9 @@ class InstalledPackages:
             is_suspect=any(map(self._is_named, names)),
             try_alone=True,
         )
-        files: dict[str, str | None] = {}
-        if requirements:
-            try:
-                fetched = self._fetch(self._resolved(requirements))
-            except GpuupError as error:
-                return _not_tried(variation, error)
+        if failure:
+            return _not_tried(variation, failure)
+        if fetched:
             leaving = [*leaving, *(found.name for found in all_distributions([fetched]))]
             new = (path for path in fetched.rglob("*") if path.is_file())
             files = {f"{self._folder}/{path.relative_to(fetched)}": str(path) for path in new}
