@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from gpuup.survey.machine.facts import Toolkit
 from gpuup.survey.snapshot import MachineChoice
 from gpuup.survey.snapshot_file import save_snapshot
 from tests.helpers.machines import environment, machine, with_gpu
-from tests.helpers.plans import chosen, plan_for, plans_for, requirements
+from tests.helpers.plans import chosen, plan_for, plans_for, refusal, requirements
 
 pytestmark = pytest.mark.usefixtures("frozen_catalog")
 
@@ -23,6 +24,13 @@ def test_polaris_gets_a_named_third_party_image_or_a_chain_of_builds():
     assert (image.route, image.packages, image.evidence) == ("container", (), "community report")
     assert "--third-party" in image.next_commands[0]
     assert source.next_commands[0][:4] == ("gpuup", "build", "rocblas", "torch")
+
+
+def test_every_saved_machine_is_repeated_in_the_commands_that_take_several():
+    nodes = MachineChoice(snapshot_file=Path("a.json"), snapshot_group=(Path("a.json"), Path("b.json")))
+    image, source = plans_for(machine("RX 580"), "torch", machine=nodes)
+    assert "b.json" in image.next_commands[0] and "b.json" not in source.next_commands[0]
+    assert "--from a.json --from b.json" in refusal(machine("RX 6800", python="3.10.12"), "jax", machine=nodes).hint
 
 
 def test_old_pins_get_wheels_inside_an_image_with_the_rocm_of_their_time():

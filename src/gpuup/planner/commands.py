@@ -11,10 +11,15 @@ from gpuup.survey.snapshot import Snapshot
 Command = tuple[str, ...]
 
 
-def machine_words(snapshot: Snapshot, request: Request, situation: Situation, *, driver: bool = True) -> Command:
+def machine_words(
+    snapshot: Snapshot, request: Request, situation: Situation, *, driver: bool = True, several: bool = False
+) -> Command:
+    """Return the options that name the machine again. `several` is for a command that takes --from many times."""
     machine = request.machine
     words: list[str] = []
-    if machine.snapshot_file:
+    if several and machine.snapshot_group:
+        words += _repeated("--from", map(str, machine.snapshot_group))
+    elif machine.snapshot_file:
         words += ["--from", str(machine.snapshot_file)]
     if machine.sysroot:
         words += ["--sysroot", str(machine.sysroot)]
@@ -45,5 +50,5 @@ def install_command(
     snapshot: Snapshot, request: Request, situation: Situation, frameworks: Sequence[str], *more: str
 ) -> str:
     """In backquotes, for a hint."""
-    machine = (*machine_words(snapshot, request, situation), *selection_words(request))
+    machine = (*machine_words(snapshot, request, situation, several=True), *selection_words(request))
     return f"`{hide_credentials(shlex.join(('gpuup', 'install', *frameworks, *more, *machine)))}`"

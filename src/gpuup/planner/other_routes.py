@@ -92,7 +92,7 @@ def _suits(image: Image, situation: Situation) -> bool:
 
 
 def _image_commands(snapshot: Snapshot, request: Request, situation: Situation, *more: str) -> tuple[Command, ...]:
-    machine = (*machine_words(snapshot, request, situation), *selection_words(request))
+    machine = (*machine_words(snapshot, request, situation, several=True), *selection_words(request))
     requirements = map(hide_credentials, request.requirement_options)
     return (
         ("gpuup", "image", "build", *wanted_words(request.frameworks), *requirements, *machine, *more),

@@ -204,7 +204,8 @@ def _allow_cpu(snapshot: Snapshot, request: Request) -> None:
             "this looks like a cluster's login node: it has no GPU, but the jobs' nodes may",
             hint=f"Run this inside a job, or describe their GPU with --for-gpu and --for-driver. {_CPU_HINT}",
         )
-    for framework in frameworks_of(request, pins_of(request, pythons_of(snapshot, request)[0], "x86_64")):
+    pins = pins_of(request, pythons_of(snapshot, request)[0], snapshot.host.architecture)
+    for framework in frameworks_of(request, pins):
         if snapshot.environment and has_gpu_build(snapshot.environment, framework):
             raise GpuupError(
                 f"no GPU was found, and a CPU build would replace this environment's GPU build of {framework}",
