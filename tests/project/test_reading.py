@@ -128,6 +128,29 @@ def test_a_poetry_project(read):
     assert set(map(name_of, requested(read({}, groups=("docs",)))[0].named)) == {"torch", "mine", "pytest", "sphinx"}
 
 
+def test_all_of_uvs_default_groups_include_its_dev_dependencies(read):
+    text = "project.name = 'a'\ntool.uv = { default-groups = 'all', dev-dependencies = ['pytest'] }"
+    assert read({"pyproject.toml": text}).declared[0].lines == ("pytest",)
+
+
+def test_an_optional_poetry_group_is_taken_however_it_is_spelt(read):
+    assert "sphinx" in read({"pyproject.toml": POETRY}, groups=("Docs",)).declared[0].lines
+
+
+def test_two_locked_commits_of_one_project_pin_neither(read):
+    entries = (f'[[package]]\nname = "b"\nsource.git = "https://example.org/b#{commit}"\n' for commit in ("01", "02"))
+    (declared,) = read({"pyproject.toml": "project.name = 'a'", "uv.lock": "".join(entries)}).declared
+    assert (declared.locked, declared.gaps) == ((), ("uv.lock has several versions of b, so it is not pinned.",))
+
+
+def test_the_login_in_an_override_is_kept_apart(read):
+    line = "b @ https://ada:opensesame7@example.org/b.zip"
+    project = read({"pyproject.toml": f"project.name = 'a'\ntool.uv.override-dependencies = ['{line}']"})
+    user, sources = read_request([], [], Sources(), {"PIP_CONFIG_FILE": os.devnull}, declared=project.declared)
+    assert user.overrides == ["b @ https://example.org/b.zip"]
+    assert sources.credentials.reveal(user.overrides[0]) == line
+
+
 @pytest.mark.parametrize(
     ("translate", "constraint", "expected"),
     [

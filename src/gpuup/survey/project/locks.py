@@ -48,7 +48,8 @@ def with_lock(declared: Declared, file: Path) -> Declared:
     constraints, gaps = [], []
     for (project, marker), builds in pins.items():
         # Extras that exclude each other may have several builds of one release.
-        alternatives = builds if len(builds) == 1 else {pin.partition("+")[0] for pin in builds}
+        releases = {pin.partition("+")[0] if pin.startswith("==") else pin for pin in builds}
+        alternatives = builds if len(builds) == 1 else releases
         if len(alternatives) == 1:
             constraints.append(with_markers(project + min(alternatives), [marker]))
         else:

@@ -75,7 +75,8 @@ def read_poetry(file: Path, selection: Selection) -> Declared:
     metadata, poetry = document.project, typed(document.tool.get("poetry", {}), _Poetry, file)
     groups = {**dict.fromkeys(document.dependency_groups, _Group()), **poetry.group}
     chosen(selection.groups, groups, "dependency group", file)
-    wanted = [name for name, group in groups.items() if not group.optional or name in selection.groups]
+    asked = set(map(canonicalize_name, selection.groups))
+    wanted = [name for name, group in groups.items() if not group.optional or canonicalize_name(name) in asked]
     wanted, for_development = ([], {}) if selection.is_dependency else (wanted, poetry.dev_dependencies)
     standard_groups = group_requirements(
         document, [name for name in wanted if name in document.dependency_groups], file

@@ -86,7 +86,9 @@ def read_pyproject(file: Path, selection: Selection) -> Declared:
     metadata, uv = document.project, typed(document.tool.get("uv", {}), _Uv, file)
     uses_uv = "uv" in document.tool or file.with_name("uv.lock").is_file()
     default_groups = uv.default_groups if uv.default_groups is not None else ["dev"]
-    usual = [name for name in document.dependency_groups if default_groups == "all" or name in list(default_groups)]
+    if default_groups == "all":
+        default_groups = ["dev", *document.dependency_groups]
+    usual = [name for name in document.dependency_groups if name in list(default_groups)]
     has_defaults = uses_uv and not selection.is_dependency
     groups = [*usual, *selection.groups] if has_defaults else list(selection.groups)
     texts = list(group_requirements(document, groups, file))

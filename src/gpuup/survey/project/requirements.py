@@ -184,7 +184,7 @@ class _Reader(Struct, kw_only=True):
             self.read_line(_COMMENT.sub("", line).strip(), file, file)
         for line in declared.constraints:
             self.read_line(line, file, file, as_constraint=True)
-        self.found.overrides.extend(declared.overrides)
+        self.found.overrides.extend(map(self._without_secrets, declared.overrides))
         self.found.hashes.update({name: list(digests) for name, digests in declared.hashes.items() if digests})
         for name, url in declared.tied.items():
             self.found.tied[canonicalize_name(name)] = self.credentials.take(url, self.variables, is_index=True)
@@ -244,8 +244,8 @@ class _Reader(Struct, kw_only=True):
             requirement = Requirement(text)
         except InvalidRequirement:
             hint = f"Write it as NAME, NAME==VERSION, a path or a URL. {_likely_slip(text)}".strip()
-            shown = _URL.sub(lambda url: self.credentials.take(url[0], self.variables), text)
-            raise InputError(f"{place}: {shortened(shown, 80)!r} is not a requirement", hint=hint) from None
+            shown = shortened(self._without_secrets(text), 80)
+            raise InputError(f"{place}: {shown!r} is not a requirement", hint=hint) from None
         (self.found.constraints if as_constraint else self.found.named).append(str(requirement))
         return canonicalize_name(requirement.name)
 
@@ -264,6 +264,9 @@ class _Reader(Struct, kw_only=True):
         line = f"{prefix}{address}{extras}{marker}"
         self.found.unnamed.append(line)
         return _project_of_wheel(address) or line
+
+    def _without_secrets(self, line: str) -> str:
+        return _URL.sub(lambda url: self.credentials.take(url[0], self.variables), line)
 
     def _address(self, location: str, place: str) -> str:
         """Return a printable URL for a URL or a path."""
