@@ -4,8 +4,10 @@ import os
 
 import pytest
 
+from gpuup.support.errors import InputError
 from gpuup.survey.machine import wsl
 from gpuup.survey.machine.tree import Tree
+from gpuup.survey.snapshot_group import snapshot_files
 from tests.helpers.machines import Sysroot
 
 
@@ -20,6 +22,19 @@ def test_proc_stands_in_for_nvml(tmp_path):
         "proprietary",
         True,
     )
+
+
+def test_a_folder_in_place_of_a_file_leaves_nothing_open(tmp_path):
+    (tmp_path / "etc").mkdir()
+    before = len(os.listdir("/proc/self/fd"))
+    assert Tree(str(tmp_path)).data("/etc") is None
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_hidden_files_are_no_snapshots(tmp_path):
+    (tmp_path / "._node.json").touch()
+    with pytest.raises(InputError, match="holds no snapshot"):
+        snapshot_files([tmp_path])
 
 
 def test_proc_may_not_know_the_model(tmp_path):

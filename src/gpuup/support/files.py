@@ -27,10 +27,15 @@ def read_text(path: Path, what: str, *, limit: int = MAX_TEXT_BYTES) -> str:
     return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def without_blocking(path: str, flags: int) -> int:
+    """An `opener` for `open` that does not wait for a pipe's writer."""
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
 def read_start(path: str, limit: int) -> bytes:
     """For a file that is only looked at: empty if it cannot be read. A pipe does not block."""
     try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        with open(path, "rb", opener=without_blocking) as file:
             # A read sets aside as much memory as it asks for. Files in /proc give no size.
             return file.read(min(limit, os.fstat(file.fileno()).st_size or limit)) or b""
     except (OSError, ValueError):
@@ -69,7 +74,7 @@ def read_toml(path: Path, what: str, *, hint: str = "Correct that line and try a
 def remove_partial_writes(path: Path) -> None:
     """What a `write_atomically` that was killed left beside the file."""
     path = Path(os.path.realpath(path))
-    for name in os.listdir(path.parent) if path.parent.is_dir() else ():
+    for name in list_folder(path.parent):
         if name.startswith(f".{path.name}.") and name.endswith(".partial"):
             path.with_name(name).unlink(missing_ok=True)
 

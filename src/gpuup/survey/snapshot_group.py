@@ -19,10 +19,11 @@ def snapshot_files(places: Iterable[Path]) -> tuple[Path, ...]:
     """Return these files, and the JSON files in these folders."""
     files: list[Path] = []
     for place in places:
-        if place.is_dir() and not any(place.glob("*.json")):
+        found = sorted(place.glob("[!.]*.json")) if place.is_dir() else [place]
+        if not found:
             hint = "Save one on each kind of node with `gpuup snapshot -o NODE.json`."
             raise InputError(f"--from {place} holds no snapshot", hint=hint)
-        files += sorted(place.glob("[!.]*.json")) if place.is_dir() else [place]
+        files += found
     return tuple(dict.fromkeys(files))
 
 

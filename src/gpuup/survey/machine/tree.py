@@ -6,6 +6,7 @@ import stat
 from collections.abc import Mapping
 from typing import Literal
 
+from gpuup.support.files import without_blocking
 from gpuup.survey.machine.facts import Gap
 
 _MOST_BYTES = 4 << 20
@@ -73,9 +74,8 @@ class Tree:
     def data(self, path: str, fact: str | None = None, *, limit: int = _MOST_BYTES) -> bytes | None:
         """A file that is there but cannot be read leaves a gap for `fact`."""
         try:
-            descriptor = os.open(self.locate(path), os.O_RDONLY | os.O_NONBLOCK)
-            with open(descriptor, "rb") as file:
-                return file.read(limit) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+            with open(self.locate(path), "rb", opener=without_blocking) as file:
+                return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else None
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             return None
         except OSError as error:
@@ -85,12 +85,8 @@ class Tree:
 
     def text(self, path: str, fact: str | None = None, *, limit: int = _MOST_BYTES) -> str:
         """Stripped; empty if it is absent."""
-        return (
-            (self.data(path, fact, limit=limit) or b"")
-            .decode("utf-8-sig", errors="replace")
-            .replace("\r\n", "\n")
-            .strip("\0 \t\r\n")
-        )
+        data = self.data(path, fact, limit=limit) or b""
+        return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip("\0 \t\r\n")
 
     def number(self, path: str, fact: str | None = None) -> int | None:
         return to_number(self.text(path, fact))
