@@ -26,4 +26,4 @@ def test_a_stored_preload_may_need_a_later_one(tmp_path):
     loads = (Load(stake="import", files=("jaxlib/module.so",)),)
     startup = Startup(id="jax", framework="jax", marker="", loads=loads, source="synthetic")
     with SystemLibraries() as system:
-        assert list(Start(Process(system, None, {}), environment, "", ()).play(startup)) == []
+        assert list(Start(Process(system, None, {}), environment, "", ()).simulate(startup)) == []

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gpuup.binaries.elf import ELF_MAGIC, Buffer, DamagedError, Elf
 from gpuup.binaries.tally import Tally
-from gpuup.catalog.processors import processor_numbered
+from gpuup.catalog.processors import processors
 from gpuup.support.text import format_size
 
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -61,7 +61,7 @@ def read_compressed_bundle(data: Buffer, start: int, limit: int, tally: Tally, *
 
 def read_code_object(elf: Elf, tally: Tally) -> None:
     version = elf.abi_version + 2
-    processor = processor_numbered(elf.flags & 0xFF)
+    processor = processors().get(elf.flags & 0xFF)
     if processor is None:
         raise DamagedError(f"it is a code object for AMD processor {elf.flags & 0xFF:#x}, which the catalog lacks")
     if version >= 4:
@@ -130,7 +130,8 @@ def _end_of_frame(data: Buffer, start: int, limit: int, tally: Tally) -> int:
     descriptor = data[start + 4] if start + 4 < limit else 0
     single_segment = descriptor >> 5 & 1
     content_size_bytes = (single_segment, 2, 4, 8)[descriptor >> 6]
-    position = start + 5 + (not single_segment) + (0, 1, 2, 4)[descriptor & 3] + content_size_bytes
+    window_bytes = 0 if single_segment else 1
+    position = start + 5 + window_bytes + (0, 1, 2, 4)[descriptor & 3] + content_size_bytes
     while position + 3 <= limit:
         tally.spend(1)
         block = int.from_bytes(data[position : position + 3], "little")

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 
 from gpuup.binaries.inventory import Inventory
 from gpuup.binaries.metadata import installed_metadata, is_framework
@@ -11,7 +10,7 @@ from gpuup.binaries.scan import Scanner, Source, is_required_somewhere
 from gpuup.catalog.libraries import library_folder, library_named
 from gpuup.catalog.packages import package_record
 from gpuup.catalog.terms import Framework
-from gpuup.catalog.vendors import vendors
+from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.support.files import list_folder, read_start
 from gpuup.support.text import normalise_name
 
@@ -67,10 +66,9 @@ def _conda_libraries(site_packages: Source, framework: Framework) -> Iterator[st
 
 def _with_dependencies(installed: dict[str, str], framework: Framework) -> list[str]:
     names = [name for name in installed if is_framework(name, framework)]
-    runtime = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
     for name in names:  # The list grows as it is walked.
         required = sorted(installed_metadata(installed[name]).required_names & installed.keys() - set(names))
-        names += [each for each in required if any(fnmatchcase(each, pattern) for pattern in runtime)]
+        names += filter(is_runtime_distribution, required)
     return [installed[name] for name in names]
 
 

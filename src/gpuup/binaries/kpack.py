@@ -44,7 +44,8 @@ class _Contents(Struct, frozen=True):
 
 def read_reference(section: bytes) -> Reference:
     try:
-        reference = _decode_padded(section)
+        # The section may be padded with zeros. The value ends in a string, so none of them is its own.
+        reference = msgspec.msgpack.decode(section.rstrip(b"\0"), type=Reference)
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         raise DamagedError(f"its reference to kpack archives is corrupt ({error})") from None
     paths = reference.kpack_search_paths
@@ -88,8 +89,3 @@ def gather(reference: Reference, archives: Iterable[Packed]) -> Tally:
     for held in containers.values():
         tally.add("kpack", held)
     return tally
-
-
-def _decode_padded(section: bytes) -> Reference:
-    """The section may be padded with zeros. The value ends in a string, so none of them is its own."""
-    return msgspec.msgpack.decode(section.rstrip(b"\0"), type=Reference)

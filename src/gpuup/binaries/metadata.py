@@ -9,7 +9,7 @@ from gpuup.binaries.inventory import PackageFacts, in_order
 from gpuup.catalog.packages import frameworks
 from gpuup.catalog.terms import Framework
 from gpuup.support.files import read_start
-from gpuup.support.text import normalise_name
+from gpuup.support.text import normalise_name, project_in
 
 MAX_METADATA_BYTES = 1 << 20
 
@@ -29,7 +29,7 @@ class Metadata(Struct, frozen=True, kw_only=True):
     @property
     def required_names(self) -> set[str]:
         """The projects that it or any of its extras requires."""
-        return set(map(_name_of, self.requirements))
+        return set(map(project_in, self.requirements))
 
     @property
     def package(self) -> PackageFacts:
@@ -73,10 +73,6 @@ def is_framework(distribution: str, framework: Framework | None = None) -> bool:
         for each in frameworks()
         if framework in (None, each.name)
     )
-
-
-def _name_of(requirement: str) -> str:
-    return normalise_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
 
 
 def _cuda_of(name: str, version: str, requirements: list[str]) -> str | None:

@@ -186,8 +186,8 @@ def _joined(files: list[GpuFile]) -> GpuFile:
 def _judge(inventory: Inventory, units: list[Unit], device: Device, framework: Framework | None) -> CodeVerdict:
     releases = {package.name: package.version for package in inventory.packages}
     required = _required(units, device.target, framework, releases)
-    lost = next((problem.path for problem in inventory.problems if problem.named), None)
-    rows = tuple(_row(unit, device, unit.file.path in required, lost) for unit in units)
+    unread_source = next((problem.path for problem in inventory.problems if problem.named), None)
+    rows = tuple(_row(unit, device, unit.file.path in required, unread_source) for unit in units)
     counted = [row for row in rows if row.required]
     verdict = CodeVerdict(target=device.target, level="unknown", serves=None, reason="", libraries=rows)
     if gaps := sorted(verdict.gaps, key=lambda row: row.level != "none"):
@@ -237,8 +237,7 @@ def _is_needed(library: Library, users: Iterable[Framework | None], target: str,
     return any(library.is_required(user, base_target(target), releases.get(user or "")) for user in users)
 
 
-def _row(unit: Unit, device: Device, required: bool, lost: str | None) -> LibraryVerdict:
-    """`lost` is a source that could not be read."""
+def _row(unit: Unit, device: Device, required: bool, unread_source: str | None) -> LibraryVerdict:
     file, gpu = unit.file, base_target(device.target)
     found = coverage(file.groups, unit.library, device)
     level, serves = found.level, found.serves
@@ -253,8 +252,9 @@ def _row(unit: Unit, device: Device, required: bool, lost: str | None) -> Librar
         reason = f"refuses to start on {gpu}: its own list of targets is {' '.join(file.accepts)}"
     elif file.unread:
         level, serves, reason = "unknown", None, f"was not read: {file.unread}"
-    elif lost and not serves and (file.series or file.kpack_paths):
-        level, serves, reason = "unknown", None, f"may have its code for {gpu} in {lost}, which could not be read"
+    elif unread_source and not serves and (file.series or file.kpack_paths):
+        level, serves = "unknown", None
+        reason = f"may have its code for {gpu} in {unread_source}, which could not be read"
     elif found.ptx_refused:
         reason = f"needs PTX {found.ptx_refused} compiled for {gpu}, {_driver_for(found.ptx_refused)}"
     elif level == "none" and is_packed:

@@ -9,6 +9,7 @@ from gpuup.catalog.terms import Evidence, Framework, Vendor
 from gpuup.catalog.vendors import vendor_of_platform
 
 CHANNEL = "conda-forge"
+PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 class CondaBuild(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -12,7 +12,7 @@ class Image(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     reference: str
     publisher: str
     third_party: bool = False  # from neither the GPU's nor the framework's maker
-    known_for_wrong_numbers: bool = False  # Its GPUs are, so it is never named before a proof on one.
+    known_for_wrong_numbers: bool = False  # An image built on it gets its tag only after a proof on the GPU.
     frameworks: dict[Framework, str]  # those that it holds, and their versions
     targets: tuple[str, ...]
     python: str

@@ -86,9 +86,8 @@ class PackageRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     module: str | None = None  # What is imported, if that is not its name with underscores.
     proof: str | None = None  # The module of gpuup.probes.verify that proves it.
     proof_has_run: bool = False  # An add-on's proof has passed on a real GPU.
-    proof_needs: Literal["compiler", "network", "video"] | None = (
-        None  # Without this, the proof runs only if it is named.
-    )
+    # Without this, the proof runs only if it is named.
+    proof_needs: Literal["compiler", "network", "video"] | None = None
     linked_library: str | None = None  # Every extension of a framework is linked to this library of it.
     build_helper: str | None = None  # A framework's module that compiles extensions, and names their C++ standard.
     needs_avx: bool = False

@@ -17,7 +17,3 @@ class ProcessorFamily(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 def processors() -> dict[int, str]:
     families = load_section("processors", ProcessorFamily, key="name")
     return {number: target for family in families for target, number in family.numbers.items()}
-
-
-def processor_numbered(number: int) -> str | None:
-    return processors().get(number)

@@ -161,7 +161,7 @@ def relatives(gpu: str) -> tuple[str, ...]:
 
 
 def override_verdict(gpu: str, posed: str) -> OverrideVerdict:
-    """ "needless": its own target. "safe": it has all of that instruction set. "unsafe": some kernels fail."""
+    """Return "needless" for its own target, "safe" if it has all those instructions, and "unsafe" if it lacks a few."""
     info, posed_info = target_info(gpu), target_info(posed)
     if info.name == posed_info.name:
         return "needless"

@@ -1,5 +1,6 @@
 """The makers of GPUs, and the table by which a layer picks its code for one."""
 
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Annotated, TypeVar
 
@@ -68,6 +69,11 @@ def vendor_record(name: Vendor) -> VendorRecord:
 
 def vendor_of_platform(platform: str) -> VendorRecord | None:
     return next((vendor for vendor in vendors() if vendor.platform == platform), None)
+
+
+def is_runtime_distribution(name: str) -> bool:
+    """Return whether the distribution of this normalised name holds some vendor's libraries."""
+    return any(fnmatchcase(name, pattern) for vendor in vendors() for pattern in vendor.runtime_distributions)
 
 
 def visibility_variables() -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpuup.catalog.builds import projects_of
-from gpuup.catalog.conda import CHANNEL, CondaBuild, conda_builds
+from gpuup.catalog.conda import CHANNEL, PLATFORMS, CondaBuild, conda_builds
 from gpuup.catalog.drivers import cuda_of_driver, cuda_releases
 from gpuup.catalog.targets import target_version, toolkit_serves
 from gpuup.catalog.terms import Evidence
@@ -26,7 +26,6 @@ from gpuup.survey.indexes.conda import CondaProblem, CondaSolution
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.snapshot import Snapshot
 
-_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _TURING = (7, 5)
 _PYTHONS_TRIED = 4
 
@@ -136,7 +135,7 @@ def _toolkits(major: int, targets: Sequence[str]) -> list[str]:
 
 def _plan(snapshot: Snapshot, request: Request, situation: Situation, builds: list[CondaBuild], python: str) -> Plan:
     packages = [package for build in builds for package in _packages(build, situation, request)]
-    variables = {"CONDA_OVERRIDE_CUDA": "", "CONDA_SUBDIR": _PLATFORMS.get(situation.architecture, "linux-64")}
+    variables = {"CONDA_OVERRIDE_CUDA": "", "CONDA_SUBDIR": PLATFORMS.get(situation.architecture, "linux-64")}
     if situation.glibc:
         variables["CONDA_OVERRIDE_GLIBC"] = situation.glibc
     if cuda := builds[0].cuda:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
@@ -10,10 +9,10 @@ from packaging.version import InvalidVersion, Version
 from gpuup.catalog.builds import builds, layout_of, projects_of, release_like
 from gpuup.catalog.packages import package_record
 from gpuup.catalog.terms import Framework
-from gpuup.catalog.vendors import vendors
+from gpuup.catalog.vendors import is_runtime_distribution, vendors
 from gpuup.planner.needs import Needs, is_project, joined, satisfiable
 from gpuup.planner.vendors import rules_for
-from gpuup.support.text import normalise_name
+from gpuup.support.text import normalise_name, project_in
 from gpuup.survey.environment.facts import Distribution, Environment
 
 _SHARED_PROJECTS = ("numpy", "scipy", "ml-dtypes")
@@ -68,22 +67,15 @@ def has_gpu_build(environment: Environment, framework: Framework) -> bool:
     for_cpu = {framework, *(layout_of(row).lead for row in builds(framework) if not row.vendor)}
     gpu_only = {layout_of(row).lead for row in builds(framework)} - for_cpu
     labels = tuple(vendor.version_label for vendor in vendors() if vendor.version_label)
-    runtime = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
     for own in filter(None, map(environment.distribution, projects_of(framework))):
         label = own.version.partition("+")[2]
         if own.name in gpu_only or label.startswith((*labels, "gfx")):
             return True
         # A requirement of an extra counts only if it is installed.
-        for name, line in ((_name_in(line), line) for line in own.requires):
-            is_vendors = any(fnmatchcase(name, pattern) for pattern in runtime)
-            if label != "cpu" and is_vendors and ("extra" not in line or environment.distribution(name)):
+        for line in own.requires:
+            name = project_in(line)
+            counts = "extra" not in line or environment.distribution(name)
+            if label != "cpu" and counts and is_runtime_distribution(name):
                 return True
     conda_build = next((environment.conda_packages.get(name, "") for name in record.conda_names), "")
     return any(vendor.platform in conda_build for vendor in vendors())
-
-
-def _name_in(requirement: str) -> str:
-    try:
-        return normalise_name(Requirement(requirement).name)
-    except InvalidRequirement:
-        return ""

@@ -177,13 +177,13 @@ def _newer_runtime(build: Build, label: str) -> str | None:
 def _nearest_row(build: Build, version: Version) -> Build:
     """Of the rows whose files look alike, the one with the latest release that is not after this one."""
     neighbours = (row for row in builds(build.framework) if row.index == build.index and row.role != "own")
-    looks = _looks(build)
-    rows = [row for row in neighbours if _looks(row) == looks]
+    traits = _file_traits(build)
+    rows = [row for row in neighbours if _file_traits(row) == traits]
     known = [(each, row) for row in rows for each in known_versions(row)]
     earlier = [pair for pair in known if pair[0].release <= version.release]
     return (max(earlier, key=itemgetter(0)) if earlier else min(known, key=itemgetter(0)))[1]
 
 
-def _looks(row: Build) -> tuple[object, ...]:
+def _file_traits(row: Build) -> tuple[object, ...]:
     label = row.local.format(runtime=row.runtime)
     return layout_of(row).lead, row.index, label, row.vendor, row.role == "stand-in", bool(row.system_runtime)

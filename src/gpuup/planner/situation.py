@@ -106,7 +106,7 @@ def situation_of(
 
 def driver_of(snapshot: Snapshot, gpus: tuple[Gpu, ...]) -> str | None:
     """Return the version of these GPUs' driver, if it decides which builds can start."""
-    return snapshot.nvidia_version if gpus and vendor_record(gpus[0].vendor).driver_limits_builds else None
+    return snapshot.driver_version(gpus[0].vendor) if gpus else None
 
 
 def posings(situation: Situation) -> Iterator[Situation]:

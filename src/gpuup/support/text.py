@@ -59,3 +59,8 @@ def in_words(words: Iterable[str], conjunction: str = "and") -> str:
 def normalise_name(project: str) -> str:
     """As PEP 503 spells a distribution's name. Importing `packaging` for this would slow `doctor` down."""
     return re.sub(r"[-_.]+", "-", project).lower()
+
+
+def project_in(requirement: str) -> str:
+    """Return the normalised name with which a requirement starts."""
+    return normalise_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])

@@ -6,7 +6,6 @@ from gpuup.binaries.inventory import Inventory
 from gpuup.binaries.verdict import CodeVerdict, judge
 from gpuup.catalog.targets import OVERRIDE_VARIABLE, base_target, override_value, override_verdict, parse_override
 from gpuup.catalog.terms import Framework
-from gpuup.catalog.vendors import vendor_record
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.selection import (
     effective_variables,
@@ -55,8 +54,7 @@ def _verdict(inventory: Inventory, gpu: Gpu, snapshot: Snapshot, framework: Fram
     if target is None:
         verdict = CodeVerdict(target="unknown", level="unknown", serves=None, reason="this GPU's target is not known")
         return GpuVerdict(**structs.asdict(verdict), index=gpu.index, name=gpu.name)
-    driver = snapshot.nvidia_version if vendor_record(gpu.vendor).driver_limits_builds else None
-    verdict = judge(inventory, target, driver=driver, framework=framework)
+    verdict = judge(inventory, target, driver=snapshot.driver_version(gpu.vendor), framework=framework)
     posing, loads = None, verdict.serves
     if variable := override_variable(gpu, variables):
         posing = f"{variable}={variables[variable]}"
@@ -69,13 +67,11 @@ def _verdict(inventory: Inventory, gpu: Gpu, snapshot: Snapshot, framework: Fram
 def _under_override(posed: CodeVerdict, own: CodeVerdict, setting: str) -> CodeVerdict:
     """The runtime loads whatever the override names; whether the GPU can run that is another matter."""
     actual, target = base_target(own.target), base_target(posed.target)
-    advice = (
-        " Without it the GPU is served."
-        if own.serves
-        else f" Use {override_value(own.override)}."
-        if own.override
-        else ""
-    )
+    advice = ""
+    if own.serves:
+        advice = " Without it the GPU is served."
+    elif own.override:
+        advice = f" Use {override_value(own.override)}."
     if parse_override(setting.partition("=")[2]) is None:
         reason = f"the runtime does not start with {setting}, which is not a version such as 10.3.0.{advice}"
         return structs.replace(posed, level="none", serves=False, override=None, reason=reason.rstrip("."))

@@ -47,8 +47,9 @@ def _runtime_libraries(addon: AddOn, snapshot: Snapshot, variables: Mapping[str,
     folders = [*spare_folders(snapshot.environment, snapshot.toolkits), *find_files(snapshot.environment, "*.libs")]
     with SystemLibraries() as system:
         for path in addon.libraries:
-            file = system.usable(path)
-            names = [name for name in (file.needed if file else ()) if (found := provider_of(name)) and found.vendor]
+            if (file := system.usable(path)) is None:
+                continue
+            names = [name for name in file.needed if (found := provider_of(name)) and found.vendor]
             problems = Process(system, None, variables).dlopen(path) if names else ()
             unfound = {problem.name for problem in problems if problem.trouble == "missing"}
             for name in names:

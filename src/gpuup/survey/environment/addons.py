@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -15,8 +14,9 @@ from gpuup.binaries.scan import scan
 from gpuup.catalog.packages import PackageRecord, Way, frameworks, package_provided_by, packages
 from gpuup.catalog.targets import all_match, base_target, target_version
 from gpuup.catalog.terms import Framework
-from gpuup.catalog.vendors import vendors
+from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.support.files import text_of
+from gpuup.support.text import project_in
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.environment.settings import Settings
 from gpuup.survey.environment.startup import find_files
@@ -136,7 +136,7 @@ def is_source_folder(path: str) -> bool:
 def _unlisted(distribution: Distribution, system: SystemLibraries) -> AddOn | None:
     """Return the distribution as an add-on if it has GPU code, is meant to have some, or is linked to a framework."""
     hosts = [record for record in frameworks() if record.linked_library]
-    stated = {re.split(r"[^\w.-]", line)[0] for line in distribution.requires}
+    stated = set(map(project_in, distribution.requires))
     required = next((record.name for record in hosts if record.name in stated), None)
     # Opening the libraries of every wheel would take longer than all the rest of `doctor`.
     origin = _origin(distribution)
@@ -159,8 +159,7 @@ def _unlisted(distribution: Distribution, system: SystemLibraries) -> AddOn | No
 
 
 def _has_own_kernels(distribution: Distribution, files: tuple[str, ...]) -> bool:
-    runtimes = (pattern for vendor in vendors() for pattern in vendor.runtime_distributions)
-    if not files or any(fnmatchcase(distribution.name, pattern) for pattern in runtimes):
+    if not files or is_runtime_distribution(distribution.name):
         return False
     # A package with no module loads its libraries itself, as with ctypes.
     return bool(scan([file for file in files if ".cpython-" in file or ".abi3." in file] or files).targets)

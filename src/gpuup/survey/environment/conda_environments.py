@@ -46,7 +46,7 @@ def folder_named(name: str) -> Path:
             raise InputError("there is no conda here, and so no base environment", hint="Choose another name.")
         return Path(root)
     # Every conda also searches the last of these.
-    parents = (*map(Path, (*info.envs_dirs, *info.directories)), _list().with_name("envs"))
+    parents = (*map(Path, (*info.envs_dirs, *info.directories)), _list_file().with_name("envs"))
     folders = [parent / name for parent in parents]
     existing = next((folder for folder in folders if (folder / "conda-meta").is_dir()), None)
     return existing or next(filter(can_write, folders), folders[-1])
@@ -54,13 +54,13 @@ def folder_named(name: str) -> Path:
 
 def add_to_list(prefix: Path) -> None:
     """Make `conda env list` show the environment. conda passes over a line whose folder has gone."""
-    text = text_of(str(_list()))
+    text = text_of(str(_list_file()))
     with suppress(OSError):  # The home folder may be read-only.
         if str(prefix) not in text.splitlines():
-            _list().parent.mkdir(exist_ok=True)
-            with _list().open("ab") as file:
+            _list_file().parent.mkdir(exist_ok=True)
+            with _list_file().open("ab") as file:
                 file.write(os.fsencode(f"{prefix}\n" if text[-1:] in ("", "\n") else f"\n{prefix}\n"))
 
 
-def _list() -> Path:
+def _list_file() -> Path:
     return Path(os.path.expanduser("~/.conda/environments.txt"))

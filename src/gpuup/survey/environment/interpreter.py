@@ -16,11 +16,7 @@ from gpuup.support.errors import InputError
 from gpuup.support.files import list_folder
 from gpuup.support.text import version_numbers
 from gpuup.survey.environment.distributions import all_distributions, conda_packages, first_copies
-from gpuup.survey.environment.facts import (
-    Distribution,
-    Environment,
-    EnvironmentChoice,
-)
+from gpuup.survey.environment.facts import Distribution, Environment, EnvironmentChoice
 from gpuup.survey.environment.locating import locate_environment
 from gpuup.survey.environment.settings import read_settings
 

@@ -23,7 +23,7 @@ from gpuup.survey.environment.framework_options import with_refused_options
 from gpuup.survey.environment.interpreter import framework_distributions, installed_frameworks
 from gpuup.survey.environment.startup import Start, find_files, spare_folders, with_alternatives
 from gpuup.survey.environment.xla import refused_flags
-from gpuup.survey.machine.runtimes import ask_hip
+from gpuup.survey.machine.runtimes import ask_runtime
 from gpuup.survey.snapshot import Snapshot
 
 _XLA_TOOLS = ByVendor[Callable[..., Xla] | None]({"nvidia": nvidia.xla_tools, "amd": amd.xla_tools, "intel": None})
@@ -73,7 +73,8 @@ class _Reader:
             *(package for package in environment.distributions if re.fullmatch(startup.package, package.name)),
         ]
         runtime = runtime or self._runtime_in_names(startup, packages)
-        failures = list(Start(self._process, environment, (runtime or "").partition(".")[0], packages).play(startup))
+        start = Start(self._process, environment, (runtime or "").partition(".")[0], packages)
+        failures = list(start.simulate(startup))
         folders = spare_folders(environment, self._snapshot.toolkits) if failures else []
         libraries = self._process.libraries
         stack = replace(
@@ -147,7 +148,7 @@ class _Reader:
     def _ask_hip(self, stack: Stack) -> RuntimeAnswer | None:
         library = stack.library("libamdhip64")
         has_gpu = self._snapshot.origin == "live" and any(gpu.vendor == stack.vendor for gpu in self._snapshot.gpus)
-        return ask_hip(library.path, self._variables) if library and has_gpu else None
+        return ask_runtime("hip", library.path, self._variables) if library and has_gpu else None
 
     def _extensions(self, stack: Stack) -> Iterator[Extension]:
         kind = vendor_record(stack.vendor).platform if stack.vendor else "cpu"

@@ -1,9 +1,11 @@
-"""Plays a framework's start through the loader model."""
+"""Simulates a framework's start in the loader model."""
 
 import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import LoadProblem
@@ -12,6 +14,7 @@ from gpuup.catalog.startups import Load, Startup, providers
 from gpuup.support.files import list_folder, text_of
 from gpuup.survey.environment.evidence import Failure
 from gpuup.survey.environment.facts import Distribution, Environment
+from gpuup.survey.environment.settings import Settings
 from gpuup.survey.machine.facts import Toolkit
 
 _WHEEL_FOLDERS = ("nvidia/*/lib", "_rocm_sdk_*/lib", "_rocm_sdk_*/lib/*/lib", "*migraphx*/lib", "torch/lib")
@@ -49,7 +52,7 @@ class Start:
         self._cuda_major = cuda_major
         self._packages = packages
 
-    def play(self, startup: Startup) -> Iterator[Failure]:
+    def simulate(self, startup: Startup) -> Iterator[Failure]:
         yield from (Failure(problem=problem, stake="import") for problem in self._process.start_problems)
         self._apply_stored_preloads(startup.framework)
         seen = set()
@@ -64,10 +67,10 @@ class Start:
 
     def _apply_stored_preloads(self, module: str) -> None:
         """As `probes.settings_hook` does: in rounds, since a library can need one later in the list."""
-        settings = self._environment.settings
+        settings = self._environment.settings or Settings()
         waiting = [
             path
-            for pattern in (settings.preload.get(module, ()) if settings else ())
+            for pattern in settings.preload.get(module, ())
             for path in sorted(glob.glob(os.path.join(glob.escape(self._environment.site_packages[0]), pattern)))
         ]
         while waiting:
@@ -137,16 +140,11 @@ def with_alternatives(failure: Failure, system: SystemLibraries, folders: Sequen
     stem = problem.name.partition(".so")[0]
     pattern = re.compile(re.escape(stem) + r"\.so\.\d+")
     is_versioned = problem.trouble == "missing" and problem.name != "libcuda.so.1"
-    siblings = [
+    siblings = (
         f"{folder}/{name}"
-        for folder in ((*folders, *system.default_folders[:1]) if is_versioned else ())
+        for folder in (*folders, *system.default_folders[:1])
         for name in list_folder(folder)
         if pattern.fullmatch(name) and not problem.name.startswith(name)
-    ]
-    return Failure(
-        problem=problem,
-        stake=failure.stake,
-        needed_for=failure.needed_for,
-        elsewhere=tuple(path for copy, path in copies.items() if copy is not taken),
-        other_versions=tuple(siblings),
     )
+    elsewhere = tuple(path for copy, path in copies.items() if copy is not taken)
+    return replace(failure, elsewhere=elsewhere, other_versions=tuple(siblings) if is_versioned else ())

@@ -43,9 +43,9 @@ _VENDOR_READERS = ByVendor[Callable[[Surroundings, Mapping[str, str]], Surroundi
 def read_surroundings(snapshot: Snapshot) -> Surroundings:
     variables = effective_variables(snapshot)
     environment = snapshot.environment
-    ailing = any(gpu.runtime_index is None for gpu in snapshot.gpus) and not snapshot.host.wsl
+    lacks_driver = any(gpu.runtime_index is None for gpu in snapshot.gpus) and not snapshot.host.wsl
     modules = f"/lib/modules/{snapshot.host.kernel}"
-    has_modules = ailing and os.path.isfile(f"{modules}/modules.dep")
+    has_modules = lacks_driver and os.path.isfile(f"{modules}/modules.dep")
     found = Surroundings(
         assignments=find_assignments(snapshot.variables, environment.prefix if environment else None),
         container_variables=_container_variables(snapshot.variables) if snapshot.host.container else (),
@@ -64,7 +64,7 @@ def read_surroundings(snapshot: Snapshot) -> Surroundings:
         missing_settings=missing_settings(snapshot),
         addons=tuple(read_addon_code(snapshot, variables)),
         jupyter_kernels=read_kernels(environment, os.environ) if environment else (),
-        kernel_messages=_kernel_messages() if ailing else (),
+        kernel_messages=_kernel_messages() if lacks_driver else (),
         module_files=_module_files(modules) if has_modules else None,
         has_kernel_headers=os.path.isdir(f"{modules}/build") if has_modules else None,
     )
@@ -101,11 +101,8 @@ def _bazel(path: str | None) -> Program | None:
 
 def _absent_paths(variables: Mapping[str, str]) -> Iterator[str]:
     yield from (name for name in _PATH_VARIABLES if variables.get(name) and not os.path.isdir(variables[name]))
-    if (
-        (flags := variables.get("XLA_FLAGS", "")).strip()
-        and not flags.lstrip().startswith("--")
-        and not os.path.isfile(flags)
-    ):
+    flags = variables.get("XLA_FLAGS", "")
+    if flags.strip() and not flags.lstrip().startswith("--") and not os.path.isfile(flags):
         yield "XLA_FLAGS"
     for name in _PROGRAM_VARIABLES:
         if (words := variables.get(name, "").split()) and not shutil.which(words[0], path=variables.get("PATH")):

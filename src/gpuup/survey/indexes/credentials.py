@@ -101,9 +101,8 @@ class Credentials:
         if found := [name for name in VARIABLE.finditer(shown) if values.get(name[1])]:
             start = origin.partition("://")[2] + shown[: found[-1].end()]
             real = expand(start, values)
-            if self._prefixes.setdefault(start, real) != real and len(values) > len(
-                variables
-            ):  # Another token has this name.
+            is_name_taken = self._prefixes.setdefault(start, real) != real
+            if is_name_taken and len(values) > len(variables):
                 return self._take_tokens(origin, rest, variables, is_index=is_index, attempt=attempt + 1)
             for name in found:
                 remember_secret(values[name[1]])

@@ -51,10 +51,11 @@ def add_gpus(snapshot: Snapshot, tree: Tree, cards: Sequence[PciCard], nvml: Ask
         gpus = _jetson_gpus(tree, host)
     else:
         gpus = _from_proc(tree, cards) or _jetson_gpus(tree, host)
-    for failure in answer.failures if answer else ():
-        tree.note("gpus", "unreadable", failure)
-    if not gpus and not cards and answer and answer.problem and re.search(_DRIVER_IS_THERE, answer.problem):
-        tree.note("gpus", "unreadable", f"NVML: {answer.problem}")
+    if answer:
+        for failure in answer.failures:
+            tree.note("gpus", "unreadable", failure)
+        if not gpus and not cards and re.search(_DRIVER_IS_THERE, answer.problem or ""):
+            tree.note("gpus", "unreadable", f"NVML: {answer.problem}")
     others = [card for card in cards if card.address not in {gpu.pci_address for gpu in gpus}]
     withheld = [card for card in others if card.driver == "nvidia"]
     if gpus and withheld and (host.container or (host.scheduler and not host.login_node)):

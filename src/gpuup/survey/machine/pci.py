@@ -12,7 +12,7 @@ from gpuup.survey.machine.tree import Tree
 
 DEVICES = "/sys/bus/pci/devices"
 _GPU_CLASSES = ("0x03", "0x12")  # displays, and the accelerators that MI300 and later declare themselves to be
-_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+PCIE_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
 _ID_LISTS = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids")
 _LIBDRM_FOLDERS = ("/opt/amdgpu/share/libdrm", "/usr/share/libdrm")
 
@@ -94,9 +94,9 @@ def read_link(tree: Tree, card: PciCard) -> PcieLink | None:
         return min((value for match in found if match and 0 < (value := float(match[0])) < 255), default=None)
 
     link = PcieLink(
-        generation=_GENERATIONS.get(least("current_link_speed", folders) or 0),
+        generation=PCIE_GENERATIONS.get(least("current_link_speed", folders) or 0),
         width=int(least("current_link_width", folders) or 0) or None,
-        max_generation=_GENERATIONS.get(least("max_link_speed", folders) or 0),
+        max_generation=PCIE_GENERATIONS.get(least("max_link_speed", folders) or 0),
         max_width=int(least("max_link_width", folders[-1:]) or 0) or None,
     )
     return None if link == PcieLink() else link

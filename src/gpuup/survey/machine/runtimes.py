@@ -42,10 +42,6 @@ class CudaQuestion:
         return all(variables.get(name) == self._variables.get(name) for name in names)
 
 
-def ask_hip(library: str, variables: Mapping[str, str]) -> RuntimeAnswer:
-    return ask_runtime("hip", library, variables)
-
-
 def ask_runtime(kind: str, library: str, variables: Mapping[str, str]) -> RuntimeAnswer:
     # gpuup's own interpreter, bare, so that this can start before the user's environment has been found.
     command = probe_command(sys.executable, "runtime", kind, library, isolated=True)

@@ -8,15 +8,16 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from gpuup.catalog.conda import PLATFORMS
 from gpuup.support.errors import InputError
 from gpuup.support.files import read_text, read_toml
 from gpuup.survey.project.declared import (
     Declared,
     DeclaredCondaPackage,
+    Location,
     Selection,
     bad_entry,
     chosen,
-    git_url,
     parsed,
     path_line,
     typed,
@@ -26,7 +27,6 @@ from gpuup.survey.project.versions import from_conda
 
 _MATCH = re.compile(r"(?:(?P<channel>.+)::)?(?P<name>[\w.-]+)\s*(?P<rest>[^\[]*)(?:\[.*\])?")
 _WITH_BUILD = re.compile(r"=*([\w.*+!]+)[= ]+[\w.*+]+")
-_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 class _EnvironmentFile(Struct):
@@ -34,18 +34,11 @@ class _EnvironmentFile(Struct):
     dependencies: list[str | dict[str, list[str] | None]] | None = None
 
 
-class _Dependency(Struct):
+class _Dependency(Location):
     version: str = "*"
     channel: str | None = None
     extras: list[str] = []
     index: str | None = None
-    git: str | None = None
-    rev: str | None = None
-    tag: str | None = None
-    branch: str | None = None
-    subdirectory: str | None = None
-    url: str | None = None
-    path: str | None = None
     editable: bool = False
 
 
@@ -95,7 +88,7 @@ def read_pixi(file: Path, selection: Selection) -> Declared:
     usual = default if isinstance(default, list) else default.get("features", [])
     names = [*(name for name in usual if name in pixi.feature), *selection.groups]
     features = [pixi.workspace or pixi.project, pixi, *chosen(names, pixi.feature, "feature", file)]
-    platforms = ("unix", "linux", _PLATFORMS.get(selection.architecture))
+    platforms = ("unix", "linux", PLATFORMS.get(selection.architecture))
     tables = [
         table
         for feature in features
@@ -133,11 +126,8 @@ def _wheel_line(name: str, dependency: _Dependency, file: Path) -> str:
     line = with_extras(name, dependency.extras)
     if dependency.path:
         return path_line(name, dependency.extras, file.parent / dependency.path, editable=dependency.editable)
-    if dependency.git:
-        revision = dependency.rev or dependency.tag or dependency.branch
-        return f"{line} @ {git_url(dependency.git, revision, dependency.subdirectory)}"
-    if dependency.url:
-        return f"{line} @ {dependency.url}"
+    if dependency.address:
+        return f"{line} @ {dependency.address}"
     return str(parsed(line if dependency.version == "*" else line + dependency.version, file))
 
 

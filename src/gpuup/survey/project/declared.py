@@ -55,6 +55,22 @@ class Declared(Struct, frozen=True, kw_only=True):
     gaps: tuple[str, ...] = ()  # Each is a sentence about something that could not be read or expressed.
 
 
+class Location(Struct):
+    """The keys by which uv, Poetry and pixi all take a dependency from somewhere other than an index."""
+
+    git: str | None = None
+    rev: str | None = None
+    tag: str | None = None
+    branch: str | None = None
+    subdirectory: str | None = None
+    url: str | None = None
+    path: str | None = None
+
+    @property
+    def address(self) -> str | None:
+        return git_url(self.git, self.rev or self.tag or self.branch, self.subdirectory) if self.git else self.url
+
+
 def typed(value: Any, kind: type[T], file: Path) -> T:
     """Return part of a parsed file as `kind`, or raise an error that names the key."""
     try:

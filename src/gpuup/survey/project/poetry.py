@@ -9,10 +9,10 @@ from packaging.utils import canonicalize_name
 
 from gpuup.survey.project.declared import (
     Declared,
+    Location,
     Selection,
     bad_entry,
     chosen,
-    git_url,
     parsed,
     path_line,
     typed,
@@ -25,7 +25,7 @@ from gpuup.survey.project.pyproject import Pyproject, group_requirements, own_re
 from gpuup.survey.project.versions import from_poetry
 
 
-class _Dependency(Struct):
+class _Dependency(Location):
     version: str = "*"
     extras: list[str] = []
     optional: bool = False
@@ -33,13 +33,6 @@ class _Dependency(Struct):
     platform: str = ""
     markers: str = ""
     source: str | None = None
-    git: str | None = None
-    rev: str | None = None
-    tag: str | None = None
-    branch: str | None = None
-    subdirectory: str | None = None
-    url: str | None = None
-    path: str | None = None
     develop: bool = False
 
 
@@ -134,11 +127,8 @@ def _line(name: str, dependency: _Dependency, file: Path) -> str:
     line = with_extras(name, dependency.extras)
     if dependency.path:
         line = path_line(name, dependency.extras, file.parent / dependency.path, editable=dependency.develop)
-    elif dependency.git:
-        revision = dependency.rev or dependency.tag or dependency.branch
-        line += f" @ {git_url(dependency.git, revision, dependency.subdirectory)}"
     else:
-        line += f" @ {dependency.url}" if dependency.url else _specifier(dependency.version, file)
+        line += f" @ {dependency.address}" if dependency.address else _specifier(dependency.version, file)
     pythons = sorted(SpecifierSet(_specifier(dependency.python, file)), key=str)
     markers = [f"{_python_variable(clause.version)} {clause.operator} '{clause.version}'" for clause in pythons]
     markers += [dependency.platform and f"sys_platform == '{dependency.platform}'", dependency.markers]

@@ -12,10 +12,10 @@ from packaging.utils import canonicalize_name
 from gpuup.support.errors import InputError
 from gpuup.survey.project.declared import (
     Declared,
+    Location,
     Selection,
     bad_entry,
     chosen,
-    git_url,
     parsed,
     path_line,
     typed,
@@ -42,15 +42,8 @@ class Pyproject(Struct, rename="kebab"):
     tool: dict[str, Any] = {}
 
 
-class _Source(Struct):
+class _Source(Location):
     index: str | None = None
-    git: str | None = None
-    rev: str | None = None
-    tag: str | None = None
-    branch: str | None = None
-    subdirectory: str | None = None
-    url: str | None = None
-    path: str | None = None
     editable: bool = False
     workspace: bool = False
     marker: str = ""
@@ -78,6 +71,12 @@ class _Uv(Struct, rename="kebab"):
     override_dependencies: list[str] = []
     workspace: dict[str, list[str]] = {}
     package: bool | None = None
+
+
+def pyproject_in(folder: Path) -> Pyproject:
+    """Return the folder's pyproject.toml, or an empty one if it has none."""
+    file = folder / "pyproject.toml"
+    return typed_toml(file, Pyproject) if file.is_file() else Pyproject()
 
 
 def read_pyproject(file: Path, selection: Selection) -> Declared:
@@ -179,11 +178,8 @@ def _lines(requirement: Requirement, sources: Sequence[_Source], uv: _Uv, file: 
             line = path_line(name, extras, _member(name, uv, file), editable=True)
         elif source.path:
             line = path_line(name, extras, file.parent / source.path, editable=source.editable)
-        elif source.git:
-            revision = source.rev or source.tag or source.branch
-            line = f"{with_extras(name, extras)} @ {git_url(source.git, revision, source.subdirectory)}"
         else:
-            line = f"{with_extras(name, extras)} @ {source.url}"
+            line = f"{with_extras(name, extras)} @ {source.address}"
         yield with_markers(line, [requirement.marker, source.marker])
     if all(source.marker for source in sources):
         yield str(requirement)
@@ -228,5 +224,5 @@ def _dynamic_files(document: Pyproject, selection: Selection, file: Path) -> tup
     if "optional-dependencies" in document.project.dynamic:
         tables += chosen(selection.extras, dynamic.get("optional-dependencies", {}), "extra", file)
     listed = (table["file"] for table in typed(tables, list[dict[str, str | list[str]]], file) if "file" in table)
-    names = [name for entry in listed for name in ([entry] if isinstance(entry, str) else entry)]
-    return [(file.parent / name).resolve() for name in names], gaps
+    lists = ([entry] if isinstance(entry, str) else entry for entry in listed)
+    return [(file.parent / name).resolve() for names in lists for name in names], gaps

@@ -10,9 +10,9 @@ from gpuup.support.errors import InputError
 from gpuup.support.files import read_text
 from gpuup.support.text import in_words
 from gpuup.survey.project.conda_files import read_environment_file, read_pixi
-from gpuup.survey.project.declared import Declared, Selection, typed_toml
+from gpuup.survey.project.declared import Declared, Selection
 from gpuup.survey.project.poetry import read_poetry
-from gpuup.survey.project.pyproject import Pyproject, read_pyproject
+from gpuup.survey.project.pyproject import pyproject_in, read_pyproject
 from gpuup.survey.project.setup_files import read_setup
 
 _Reader = Callable[[Path, Selection], Declared]
@@ -87,7 +87,7 @@ def _other_files(folder: Path) -> list[tuple[Path, _Reader]]:
 def _environment_files(folder: Path) -> Iterator[tuple[Path, _Reader]]:
     """Yield the files that describe a whole environment, the most exact first."""
     pyproject = folder / "pyproject.toml"
-    tools = typed_toml(pyproject, Pyproject).tool if pyproject.is_file() else {}
+    tools = pyproject_in(folder).tool
     if (folder / "pixi.toml").is_file():
         yield folder / "pixi.toml", read_pixi
     if "pixi" in tools:
@@ -108,10 +108,9 @@ def _environment_files(folder: Path) -> Iterator[tuple[Path, _Reader]]:
 def _package_files(folder: Path) -> Iterator[tuple[Path, _Reader]]:
     """Yield the files that may hold the metadata of the project's own package."""
     pyproject = folder / "pyproject.toml"
-    document = typed_toml(pyproject, Pyproject) if pyproject.is_file() else Pyproject()
-    is_left_to_setup = "dependencies" in document.project.dynamic and "dynamic" not in document.tool.get(
-        "setuptools", {}
-    )
+    document = pyproject_in(folder)
+    setuptools = document.tool.get("setuptools", {})
+    is_left_to_setup = "dependencies" in document.project.dynamic and "dynamic" not in setuptools
     # Many a setup.cfg only holds the settings of linters.
     marks = {folder / "setup.py": "setup", folder / "setup.cfg": "[options"}
     scripts = [path for path, mark in marks.items() if path.is_file() and mark in read_text(path, "the project file")]

@@ -17,9 +17,9 @@ from gpuup.catalog.packages import framework_names, package_provided_by
 from gpuup.catalog.terms import Framework
 from gpuup.support.errors import InputError
 from gpuup.support.files import read_text, text_of
-from gpuup.support.text import normalise_name
-from gpuup.survey.project.declared import Declared, Selection, typed_toml
-from gpuup.survey.project.pyproject import Pyproject
+from gpuup.support.text import normalise_name, project_in
+from gpuup.survey.project.declared import Declared, Selection
+from gpuup.survey.project.pyproject import pyproject_in
 from gpuup.survey.project.reading import read_package
 from gpuup.survey.project.requirements import named_lines
 
@@ -56,11 +56,10 @@ def read_source(folder: Path, extras: Sequence[str] = ()) -> SourceProject | Non
     declared = read_package(folder, Selection(extras=() if published else tuple(extras), is_dependency=True))
     if declared is None:
         return None
-    pyproject, script = folder / "pyproject.toml", folder / "setup.py"
-    document = typed_toml(pyproject, Pyproject) if pyproject.is_file() else Pyproject()
+    document, script = pyproject_in(folder), folder / "setup.py"
     code = read_text(script, "the project file") if script.is_file() else ""
     build_requires = tuple(map(str, document.build_system.get("requires", _DEFAULT_BUILD_REQUIREMENTS)))
-    needed = {*_imports(code), *(normalise_name(re.split(r"[^\w.-]", line)[0]) for line in build_requires)}
+    needed = {*_imports(code), *map(project_in, build_requires)}
     name, version, requires, gaps = _described(declared, published)
     record, names_folders = package_provided_by(name), any("file://" in line for line in declared.lines)
     host = next((framework for framework in framework_names() if framework in needed), None)
@@ -81,8 +80,7 @@ def read_source(folder: Path, extras: Sequence[str] = ()) -> SourceProject | Non
 
 def needs_build_to_lock(folder: Path, seen: frozenset[Path] = frozenset()) -> bool:
     """Return whether locking the project runs build code: its own, a member's, or that of a folder which it names."""
-    pyproject = folder / "pyproject.toml"
-    document = typed_toml(pyproject, Pyproject) if pyproject.is_file() else Pyproject()
+    document = pyproject_in(folder)
     settings = document.tool.get("uv", {})
     if document.project.dynamic or not (document.project.name or "workspace" in settings):
         return True

@@ -6,12 +6,11 @@ import time
 from collections.abc import Collection, Iterator
 
 from gpuup.survey.machine.facts import Gpu
-from gpuup.survey.machine.pci import DEVICES
+from gpuup.survey.machine.pci import DEVICES, PCIE_GENERATIONS
 from gpuup.survey.machine.sensors.readings import UNCORRECTED_LINK, Client
 from gpuup.survey.machine.tree import Tree, to_number
 
 RENDER_NODES = "/dev/dri/"
-_PCIE_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s
 _UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _ENGINE = re.compile(r"drm-(?:engine|cycles)-(gfx|compute|render|copy|rcs|ccs|bcs)")
 # A card's own memory comes first. An integrated GPU has only the system's.
@@ -101,9 +100,9 @@ def narrowest_link(tree: Tree, device: str) -> tuple[int | None, int | None]:
     generations, widths = [], []
     folder = tree.resolve(device)
     while width := tree.number(f"{folder}/current_link_width"):
-        speed = tree.text(f"{folder}/current_link_speed").partition(" ")[0].removesuffix(".0")
-        if speed in _PCIE_GENERATIONS:
-            generations.append(_PCIE_GENERATIONS[speed])
+        speed = re.match(r"[0-9]+(\.[0-9])?", tree.text(f"{folder}/current_link_speed"))
+        if speed and (generation := PCIE_GENERATIONS.get(float(speed[0]))):
+            generations.append(generation)
         widths.append(width)
         folder = folder.rpartition("/")[0]
     return min(generations, default=None), min(widths, default=None)
