@@ -4,16 +4,20 @@ import http.server
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
 import psutil
 import pytest
 
-from gpuup.experiment import containment, symptoms, why
+from gpuup.experiment import copies, symptoms, why
+from gpuup.experiment.running import TrialProgram, TrialRun
 from gpuup.support.dialog import SILENT
+from gpuup.support.errors import DeclinedError
 from gpuup.survey.environment.facts import EnvironmentChoice
 from gpuup.survey.indexes.sources import Sources
 from tests.helpers.command import GPUUP, run_gpuup
@@ -22,6 +26,7 @@ from tests.helpers.real_parts import require, uv
 from tests.helpers.trees import contents
 
 heavy = pytest.mark.heavy
+AS_USER = ("unshare", "--map-user=1000", "--map-group=1000")
 WIDTH = "import os\nint(os.environ.get('WID' + 'TH', '1'))\n"
 SCRIBBLE = f"""
 import os, subprocess, sys, tool
@@ -114,7 +119,7 @@ def test_the_users_files_are_untouched_and_no_child_is_left(project):
 
 @heavy
 def test_copies_serve_where_there_is_no_overlay(project, monkeypatch):
-    monkeypatch.setattr("gpuup.experiment.reruns.contain", containment.Copies)
+    monkeypatch.setattr("gpuup.experiment.why.contain", copies.Copies)
     monkeypatch.chdir(project.work)
 
     def search():
@@ -127,8 +132,52 @@ def test_copies_serve_where_there_is_no_overlay(project, monkeypatch):
 @heavy
 def test_it_works_for_a_user_who_is_not_root(project):
     require("unshare")
-    as_user = ("unshare", "--map-user=1000", "--map-group=1000")
-    assert_nothing_is_touched(project, lambda: proved(project.why(SCRIBBLE + WIDTH, prefix=as_user, WIDTH="wide")))
+    assert_nothing_is_touched(project, lambda: proved(project.why(SCRIBBLE + WIDTH, prefix=AS_USER, WIDTH="wide")))
+
+
+def test_a_value_that_the_error_quotes_or_that_only_looks_like_a_path_is_not_shown(project):
+    answer = project.why("import os\nint(os.environ.get('KIND', '1'))", KIND="/K7MDENGbPxRfiCY")
+    assert (proved(answer), "K7MDENG" in str(answer)) == (["It works without KIND"], False)
+
+
+def test_a_service_on_a_socket_file_is_reached(project):
+    with socket.socket(socket.AF_UNIX) as server, tempfile.TemporaryDirectory() as folder:
+        server.bind(f"{folder}/db")
+        server.listen()
+        answer = project.why(f"import socket\nsocket.socket(socket.AF_UNIX).connect('{folder}/db')")
+    assert answer["verdict"] == "works"
+
+
+@heavy
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give files to another group")
+def test_a_teams_folder_can_be_written_to(project):
+    project.write("runs/first/last.txt", "mine")
+    subprocess.run(["chgrp", "-R", "5000", project.work / "runs"], check=True)
+    code = "open('runs/first/new.txt', 'w')\nopen('runs/first/last.txt', 'w')"
+    assert project.why(code, prefix=AS_USER)["verdict"] == "works"
+    assert (project.work / "runs/first/last.txt").read_text() == "mine"
+
+
+@heavy
+def test_a_failure_that_only_the_overlay_causes_gets_no_proof(project):
+    project.write("old/a.txt", "")
+    answer = project.why("import os\nif os.environ.get('KEEP'): os.rename('old', 'new')", prefix=AS_USER, KEEP="1")
+    assert (proved(answer), answer["findings"][0]["id"]) == ([], "cannot-be-contained")
+
+
+@heavy
+def test_copies_take_in_what_the_program_reads_and_run_nothing_unasked(project, monkeypatch):
+    monkeypatch.setattr("gpuup.experiment.why.contain", copies.Copies)
+    monkeypatch.chdir(project.work)
+    for path in ("../data/x", "../more/y"):
+        project.write(path, "")
+    reading = "import os\nopen('../data/x'), open(os.path.expanduser('~/more/y'))"
+    project.write("job.py", f"{reading}\nopen('{project.folder}/ran', 'w')")
+    program = why.program_of(("python", "job.py"), EnvironmentChoice(), project.variables)
+    with pytest.raises(DeclinedError):
+        why.find_why(program, Sources(), SILENT, cpu=True)
+    assert not (project.folder / "ran").exists()
+    assert why.find_why(program, Sources(), SILENT, cpu=True, ask=False).verdict == "works"
 
 
 def test_an_own_bug_gets_no_proof_but_a_list_of_what_was_ruled_out(project):
@@ -265,7 +314,7 @@ def test_a_script_of_the_environment_runs_with_the_changed_packages_in_a_copy(pr
     project.install("tool==1.0")
     project.write(project.prefix / "bin/start", f"#!{project.prefix}/bin/python\nimport app")
     shutil.copymode(sys.executable, project.prefix / "bin/start")
-    monkeypatch.setattr("gpuup.experiment.reruns.contain", containment.Copies)
+    monkeypatch.setattr("gpuup.experiment.why.contain", copies.Copies)
     monkeypatch.chdir(project.work)
     program = why.program_of(("start",), EnvironmentChoice(), project.variables)
     answer = why.find_why(
@@ -276,7 +325,7 @@ def test_a_script_of_the_environment_runs_with_the_changed_packages_in_a_copy(pr
 
 def stopped(**facts):
     usual = {"ending": "stopped", "status": 0, "stdout": "", "stderr": "", "seconds": 40, "quiet_seconds": 1}
-    return containment.TrialRun(**{**usual, "lines": 0, "mapped": (), **facts})
+    return TrialRun(**{**usual, "lines": 0, "mapped": (), **facts})
 
 
 @pytest.mark.parametrize(
@@ -293,7 +342,7 @@ def test_a_rerun_is_cured_only_if_it_gets_further_on_the_gpu(rerun, expected):
     first = stopped(
         ending="exited", status=1, stdout="step 1", stderr="OSError", lines=2, seconds=3, mapped=("framework",)
     )
-    program = containment.TrialProgram(words=("train",), folder="/", variables={})
+    program = TrialProgram(words=("train",), folder="/", variables={})
     assert symptoms.complaint(rerun, program, needs_gpu=True, first=first) == expected
 
 

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -65,6 +66,36 @@ def test_a_terminal_stays_one(start):
     assert start(program, stdin=theirs, stdout=theirs, stderr=theirs).wait() == 3
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_pager_gets_its_keys_at_the_error_output(start):
+    ours, theirs = pty.openpty()
+    program = "import os, sys, tty; tty.setcbreak(2); os.write(2, b'more'); sys.exit(3 if os.read(2, 1) == b'q' else 4)"
+    process, modes = start(program, stdin=theirs, stdout=theirs, stderr=theirs), termios.tcgetattr(theirs)
+    shown = b""
+    while b"more" not in shown:
+        shown += os.read(ours, 1024)
+    while termios.tcgetattr(theirs) == modes:
+        time.sleep(0.01)
+    os.write(ours, b"q")
+    assert (process.wait(), termios.tcgetattr(theirs)) == (3, modes)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_schedulers_warning_signal_reaches_the_program(start):
+    process = start(
+        "import signal, sys; signal.signal(signal.SIGXCPU, lambda *_: sys.exit(5)); print(flush=True); signal.pause()"
+    )
+    process.stdout.readline()
+    process.send_signal(signal.SIGXCPU)
+    assert process.wait() == 5
+
+
+def test_a_running_launcher_is_followed_until_its_children_end(here, tmp_path, radeons):
+    with subprocess.Popen(["sh", "-c", "(sleep 3; touch ended) & sleep 2"], cwd=tmp_path) as job:
+        here("watch", "--sysroot", radeons, "--pid", job.pid)
+    assert (tmp_path / "ended").exists()
 
 
 COUNTING = """

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpuup.build.container import ContainerBuild, base_image
 from gpuup.build.findings import blocks
-from gpuup.build.installing import importable, install_artefacts, proof_subjects
+from gpuup.build.installing import check_destination, importable, install_artefacts, proof_subjects
 from gpuup.build.layout import VARIABLES_FILE
 from gpuup.build.local import build_here, outline
 from gpuup.build.order import BuildOrder, as_image, check_options, command_line
@@ -32,6 +32,7 @@ def build(order: BuildOrder, dialog: Dialog, extent: Extent = "all") -> BuildRes
     check_options(order)
     machine = take_snapshot(order.machine)
     plan = make_plan(order, machine, machine if machine.origin == "live" else take_snapshot(MachineChoice()))
+    check_destination(plan)
     steps = list(outline(plan))
     with dialog.task("Preflight"):
         result = replace(_described(plan), findings=preflight(plan))

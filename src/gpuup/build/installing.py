@@ -10,13 +10,21 @@ from gpuup.build.manifest import load_manifest
 from gpuup.build.plan import BuildPlan, RecipeJob
 from gpuup.build.result import BuildResult
 from gpuup.catalog.packages import package_record
-from gpuup.install.local import install_wheels
+from gpuup.install.local import environment_with_framework, install_wheels
 from gpuup.support.dialog import Dialog
 from gpuup.survey.environment.interpreter import find_environment
 from gpuup.survey.look import take_snapshot
 from gpuup.survey.snapshot import MachineChoice
 from gpuup.verification.launch import PackageChecks
 from gpuup.verification.verdict import Verdict, verdict_of
+
+
+def check_destination(plan: BuildPlan) -> None:
+    """Refuse now, and not after hours, to install libraries that nothing would use."""
+    if plan.order.install and not any(
+        job.recipe.framework or job.recipe.makes_wheels or job.recipe.install_with for job in plan.jobs
+    ):
+        environment_with_framework(plan.order.where)
 
 
 def install_artefacts(plan: BuildPlan, result: BuildResult, dialog: Dialog) -> BuildResult:

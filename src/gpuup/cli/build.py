@@ -67,9 +67,9 @@ def command(
 ) -> int:
     """Build from source for this machine's GPUs, or for those of --for-gpu.
 
-    The recipes are torch, libtorch, jax, tensorflow, migraphx, rocblas, miopen and cmake, which takes any HIP or CUDA
-    project. Each recipe of a chain is built against those before it. An option without RECIPE=, and the arguments
-    after --, go to the last. A build that was stopped goes on when the same command is run again.
+    --list shows the recipes, among them torch, jax, llama.cpp, and cmake for any HIP or CUDA project. Each recipe of a
+    chain is built against those before it. An option without RECIPE=, and the arguments after --, go to the last. A
+    build that was stopped goes on when the same command is run again.
 
     \b
     Examples:

@@ -35,7 +35,8 @@ def command(
     """Find by experiment why a command fails, hangs or leaves the GPU unused.
 
     It reruns the command with things changed, until it has the smallest change that cures it. What the runs write to
-    files is thrown away. The status is 0 only if the command works as it is.
+    files is thrown away; where the system cannot ensure that, it asks first. The status is 0 only if the command works
+    as it is.
 
     \b
     Examples:

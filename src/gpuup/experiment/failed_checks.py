@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuup.catalog.finding import Finding
-from gpuup.experiment.containment import TrialProgram
+from gpuup.experiment.running import TrialProgram
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError
 from gpuup.survey.environment.facts import Environment

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.vendors import vendors
-from gpuup.experiment.containment import Copies, Overlays, TrialRun
+from gpuup.experiment.containment import Overlays
+from gpuup.experiment.copies import Copies
+from gpuup.experiment.running import TrialRun
 from gpuup.experiment.suspects.scene import has_word
 from gpuup.experiment.variation import Variation
 

@@ -10,9 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuup.catalog.packages import frameworks
-from gpuup.experiment.containment import DEFAULT_TIMEOUT, TrialProgram, TrialRun, contain
+from gpuup.experiment.containment import Overlays
+from gpuup.experiment.copies import Copies
+from gpuup.experiment.private_values import masked
 from gpuup.experiment.reduction import Group
-from gpuup.experiment.symptoms import GPU, SKIPS, complaint, failing_statement, signature
+from gpuup.experiment.running import DEFAULT_TIMEOUT, TrialProgram, TrialRun
+from gpuup.experiment.symptoms import GPU, SKIPS, complaint, failing_statement, paths_in_error, signature
 from gpuup.experiment.variation import Variation
 from gpuup.probes import witness
 from gpuup.support.dialog import Dialog, Task
@@ -24,6 +27,7 @@ from gpuup.survey.machine.sensors.use import noting_gpu_use
 _GPU_MEMORY = r"/dev/(nvidia-uvm|kfd|dri/render|dxg)"
 # A rerun gets this many times as long as the failure took, and these seconds more, to get past it.
 _PATIENCE, _EXTRA_SECONDS = 3, 30
+_MOST_ADMISSIONS = 5
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
@@ -34,14 +38,16 @@ class Experiment(Struct, frozen=True, kw_only=True):
 
 
 class Reruns:
-    def __init__(self, program: TrialProgram, gpus: Sequence[Gpu], scratch: Path, dialog: Dialog) -> None:
+    def __init__(
+        self, program: TrialProgram, gpus: Sequence[Gpu], containment: Overlays | Copies, scratch: Path, dialog: Dialog
+    ) -> None:
         """Run the program for the first time. If it loads a framework, it has to use one of `gpus`."""
         self._program = program
         self._gpus = gpus
         self._scratch = scratch
         self._dialog = dialog
         self.task = Task()
-        self.containment = contain(program, scratch)
+        self.containment = containment
         self.first = self._run((), program.timeout or DEFAULT_TIMEOUT)
         self.failure = complaint(self.first, program, needs_gpu=bool(gpus))
         outcome: Literal["passes", "fails"] = "fails" if self.failure else "passes"
@@ -88,6 +94,16 @@ class Reruns:
         return complaint(run, self._program, needs_gpu=bool(self._gpus), first=self.first)
 
     def _run(self, variations: Group, timeout: float) -> TrialRun:
+        """Run once, and again if the containment was what kept the program from a file."""
+        run = self._run_once(variations, timeout)
+        for _ in range(_MOST_ADMISSIONS):
+            if not self.containment.admit(paths_in_error(run, self._program.folder)):
+                break
+            run = self._run_once(variations, timeout)
+        variables = self._program.variables
+        return replace(run, stdout=masked(run.stdout, variables), stderr=masked(run.stderr, variables))
+
+    def _run_once(self, variations: Group, timeout: float) -> TrialRun:
         folders = {each.name: re.escape(each.compiled_part or each.module or each.name) for each in frameworks()}
         loaded = {name: rf"-packages/{folder}/|/lib{folder}\w*\.so" for name, folder in folders.items()}
         patterns = {GPU: _GPU_MEMORY, **loaded} if self._gpus else {}

@@ -1,11 +1,12 @@
 """Judges a run: what is wrong with it, and whether it did the work that the first run failed at."""
 
+import os
 import re
 import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuup.experiment.containment import TrialProgram, TrialRun
+from gpuup.experiment.running import TrialProgram, TrialRun
 from gpuup.support.text import shortened
 
 GPU = "gpu"  # `Run.mapped` has this, and the names of the frameworks that were loaded.
@@ -19,6 +20,7 @@ _COMPLAINT = re.compile(r"error|fatal|fail|abort|cannot|can't|unable|denied|not 
 _INCIDENTAL = re.compile(r"\b\d\w*|\b[a-z]?[0-9a-f-]*\d[0-9a-f-]{3,}\b|/\S*/|\btmp\w+", re.IGNORECASE)
 _SKIPPED = re.compile(r"\bskipp(?:ed|ing)\b|no tests ran|nothing to do", re.IGNORECASE)
 _FRAME = re.compile(r'^ *File "(.+)", line (\d+).*\n(.*)', re.MULTILINE)
+_FILE_NAME = re.compile(r"""'([^'\0]+)'|([^\s'"\0]*[/.]\w[^\s'",:)\0]*)""")
 _DELIBERATE = re.compile(r"\b(?:raise|assert|exit)\b")
 
 
@@ -50,6 +52,13 @@ def failing_statement(run: TrialRun, scripts: Sequence[str]) -> tuple[str, int] 
         elif found:
             break
     return found
+
+
+def paths_in_error(run: TrialRun, folder: str) -> list[str]:
+    """Return the whole paths of the words in a failed run's error that may name files. `folder` is where it ran."""
+    words = _FILE_NAME.findall(_error_line(run)) if run.ending == "exited" and run.status else []
+    names = (quoted or bare.rstrip(".") for quoted, bare in words)
+    return list(dict.fromkeys(os.path.normpath(os.path.join(folder, name)) for name in names))
 
 
 def _makes_progress(run: TrialRun, first: TrialRun | None) -> bool:

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from gpuup.catalog.finding import Finding
 from gpuup.doctor.diagnose import diagnose
-from gpuup.experiment.containment import TrialProgram
+from gpuup.experiment.containment import contain
 from gpuup.experiment.observed import observed
 from gpuup.experiment.reduction import MOST_RUNS, CauseSearch, FlakyError, Group
 from gpuup.experiment.reruns import Experiment, Reruns
+from gpuup.experiment.running import TrialProgram
 from gpuup.experiment.suspects import folders, imports, variables
 from gpuup.experiment.suspects.packages import InstalledPackages
 from gpuup.experiment.suspects.scene import Scene, has_word, troubles_of
@@ -103,11 +104,16 @@ def find_why(
     snapshot = take_snapshot(MachineChoice(), program.environment, variables=program.variables)
     is_for_cpu = cpu or all(gpu.integrated for gpu in snapshot.gpus)
     with _scratch_folder() as scratch:
+        containment = contain(program, scratch)
+        if ask and not containment.is_tight:
+            dialog.require_consent("Run it?", (containment.caveat,))
         with dialog.task("Running it once"):
-            reruns = Reruns(program, () if is_for_cpu else snapshot.gpus, scratch, dialog)
+            reruns = Reruns(program, () if is_for_cpu else snapshot.gpus, containment, scratch, dialog)
         answer = Answer(verdict="works", experiments=tuple(reruns.experiments), containment=reruns.containment.name)
         if not reruns.failure:
             return replace(answer, findings=_doubts(snapshot, program, reruns.first.mapped))
+        if reason := containment.own_fault(reruns.failure):
+            return replace(answer, verdict="unexplained", failure=reruns.failure, findings=(_not_contained(reason),))
         if ask:
             details = (f"It failed after {reruns.first.seconds:.0f} s: {reruns.failure}", reruns.containment.caveat)
             dialog.require_consent(f"Run it again, usually 15 and at most about {MOST_RUNS} times?", details)
@@ -116,6 +122,16 @@ def find_why(
         with dialog.task("Looking for the change that cures it") as reruns.task:
             answer = _Inquiry(scene, reruns, sources, dialog, brief).answer(replace(answer, failure=reruns.failure))
         return replace(answer, experiments=tuple(reruns.experiments))
+
+
+def _not_contained(reason: str) -> Finding:
+    return Finding(
+        id="cannot-be-contained",
+        severity="error",
+        summary="This failure may come from the way in which the runs are kept from your files, so nothing was tried",
+        evidence=(reason,),
+        fix="Run the command yourself, and give its output to `gpuup explain`.",
+    )
 
 
 @contextmanager
@@ -255,7 +271,7 @@ class _Inquiry:
 
     def _is_quoted(self, name: str) -> bool:
         value = self._scene.program.variables.get(name, "")
-        return len(value) > 2 and has_word(self._reruns.failure, value)
+        return any(len(word) > 2 and has_word(self._reruns.failure, word) for word in (value, f"${name}"))
 
 
 def _finding(variation: Variation, summary: str) -> Finding:

@@ -15,6 +15,7 @@ from gpuup.catalog.causes import Cause, all_signatures, causes, causes_by_name, 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.packages import framework_names
 from gpuup.catalog.targets import vendor_of
+from gpuup.catalog.vendors import vendors
 from gpuup.explain.evidence import FITTED, Evidence, Factors, MachineFacts, expanded
 from gpuup.explain.log_input import Log
 from gpuup.explain.log_scan import Sighting, scan
@@ -93,7 +94,8 @@ class Reading:
     ) -> Explanation:
         on_machine = _by_cause(confirmed or ())
         roots = {name: tuple(_by_cause(root.consequences)) for name, root in on_machine.items()}
-        evidence = replace(self._evidence, on_machine=roots, machine=machine or MachineFacts(), factors=factors)
+        machine = machine or _machine_of(known or {})
+        evidence = replace(self._evidence, on_machine=roots, machine=machine, factors=factors)
         suspects = rank(evidence)
         findings = tuple(self._finding(each, known or {}, on_machine.get(each.cause.id)) for each in suspects)
         unknown = None
@@ -148,6 +150,11 @@ class Reading:
             for name, value in values.items()
             if name not in ("built", "recipe") or (value and value != "cmake" and value in recipes())
         }
+
+
+def _machine_of(known: Mapping[str, str]) -> MachineFacts:
+    maker = vendor_of(known["target"]) if "target" in known else None
+    return MachineFacts(contexts={vendor.name: vendor.name == maker for vendor in vendors()} if maker else {})
 
 
 def explain(

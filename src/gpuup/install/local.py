@@ -12,7 +12,7 @@ from gpuup.install.wheels import Proposal
 from gpuup.planner.plan import Choice, Plan
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import InputError
-from gpuup.survey.environment.facts import EnvironmentChoice
+from gpuup.survey.environment.facts import Environment, EnvironmentChoice
 from gpuup.survey.environment.interpreter import installed_frameworks
 from gpuup.survey.environment.settings import Settings
 from gpuup.survey.look import take_snapshot
@@ -44,14 +44,20 @@ def install_wheels(
     return install(order, dialog) if order.requirements else _install_settings(order, dialog)
 
 
-def _install_settings(order: Order, dialog: Dialog) -> Installation:
-    """Make the environment's frameworks use rebuilt libraries, and prove them."""
-    environment = find_destination(order.where).environment
+def environment_with_framework(where: EnvironmentChoice) -> Environment:
+    """Return the environment that is to use rebuilt libraries. Raise if nothing in it would."""
+    environment = find_destination(where).environment
     if environment is None or not installed_frameworks(environment):
         raise InputError(
             "there is no framework in the environment to use these libraries",
-            hint="Name an environment that has one with --env, or build one too.",
+            hint="Name an environment that has one with --env, build one too, or leave out --install.",
         )
+    return environment
+
+
+def _install_settings(order: Order, dialog: Dialog) -> Installation:
+    """Make the environment's frameworks use rebuilt libraries, and prove them."""
+    environment = environment_with_framework(order.where)
     snapshot = take_snapshot(order.machine, environment)
     gpus = () if order.cpu else select_gpus(snapshot, order.machine.devices)
     choices = (

@@ -27,11 +27,14 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def enter(stage: str, files: Mapping[str, str | None], mended: Sequence[str], places: Sequence[str]) -> None:
+def enter(
+    stage: str, files: Mapping[str, str | None], mended: Sequence[str], places: Sequence[str], adopted: Sequence[str]
+) -> None:
     """Enter the view, or raise OSError. `stage` is an empty folder to build it in.
 
     `files` maps a path to the file that replaces it, or to None to hide it. The file systems of the `mended` folders
-    become writable and roomy. `places` are folders that the program is likely to write to, its own first.
+    become writable and roomy. `places` are folders that the program is likely to write to, its own first. The
+    `adopted` files and folders become the user's own, since an overlay in a user namespace cannot change others'.
     """
     user, group = os.getuid(), os.getgid()
     if _libc.unshare(_NEW_MOUNTS):
@@ -43,13 +46,14 @@ def enter(stage: str, files: Mapping[str, str | None], mended: Sequence[str], pl
     with open("/proc/self/uid_map") as file:  # The root of a user namespace has only that namespace's rights.
         is_privileged = file.read().split() == ["0", "0", "4294967295"]
     mask = os.umask(0o022)
-    view = _View(stage, files, mended, is_privileged)
+    view = _View(stage, files, mended, adopted, is_privileged)
     view.cover("/")
     # An overlay in a user namespace cannot write below another user's folder, unless it starts there.
     starts = set() if is_privileged else {_first_own_folder(place) for place in places if os.path.isdir(place)}
     for folder in sorted({*starts, *mended} - view.overlays - {"/"}):
         if os.path.isdir(view.root + folder):
             view.cover(folder)
+    view.connect_sockets(places)
     if not view.overlays or (os.access(places[0], os.W_OK) and not os.access(view.root + places[0], os.W_OK)):
         raise OSError(f"no overlay can be laid on {places[0]}")
     os.umask(mask)
@@ -59,10 +63,18 @@ def enter(stage: str, files: Mapping[str, str | None], mended: Sequence[str], pl
 
 
 class _View:
-    def __init__(self, stage: str, files: Mapping[str, str | None], mended: Sequence[str], is_privileged: bool) -> None:
+    def __init__(
+        self,
+        stage: str,
+        files: Mapping[str, str | None],
+        mended: Sequence[str],
+        adopted: Sequence[str],
+        is_privileged: bool,
+    ) -> None:
         self._stage = stage
         self._files = files
         self._mended = mended
+        self._adopted = adopted
         self._options = "redirect_dir=on" if is_privileged else "userxattr"
         self._is_privileged = is_privileged
         self._mounts = _mount_kinds()
@@ -90,6 +102,15 @@ class _View:
                     raise
                 self._bind(path, read_only=True)
             self._cover_mounts(below)
+
+    def connect_sockets(self, places: Sequence[str]) -> None:
+        """Let the program reach the services that listen on files. An overlay shows a socket, but a dead one."""
+        with suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as file:
+            places = [*places, *(os.path.join(places[0], line.split(None, 7)[-1].rstrip("\n")) for line in file)]
+        for path in set(map(os.path.realpath, set(places))):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.lstat(self.root + path).st_mode):
+                    _mount(path, self.root + path, flags=_BIND)
 
     def _cover_mounts(self, mounts: Sequence[str]) -> None:
         for mount in mounts:
@@ -130,6 +151,12 @@ class _View:
                         os.mknod(place, stat.S_IFCHR, 0)
                     else:
                         shutil.copy2(source, place)
+        for path in (path for path in self._adopted if _is_inside(path, folder)):
+            place = os.path.join(upper, os.path.relpath(path, folder))
+            with suppress(OSError):  # It is hidden, or it has gone.
+                os.makedirs(place if os.path.isdir(path) else os.path.dirname(place), exist_ok=True)
+                if not os.path.lexists(place):
+                    shutil.copy2(path, place)
         self._copy_rights(folder, upper)
 
     def _rebuild(self, folder: str) -> None:

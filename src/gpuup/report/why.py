@@ -37,7 +37,7 @@ def render_answer(page: Page, answer: Answer) -> None:
         page.text(f"Nothing was changed ({effort}).")
     elif answer.verdict == "flaky":
         page.text(f"It is flaky: it both passed and failed with nothing changed, so no cause is proved ({effort}).")
-    else:
+    elif len(runs) > 1:
         page.text(f"No change cured it ({effort}). The cause may be in the program itself, or in the machine.")
         kinds = Counter(_KINDS.get(variation.id, _OTHER_KIND) for variation in answer.ruled_out)
         if kinds:

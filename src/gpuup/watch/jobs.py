@@ -19,6 +19,7 @@ from gpuup.watch.output import KeptOutput
 _PASSED_ON = {
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH),
+    *(signal.SIGXCPU, signal.SIGPWR, signal.SIGURG, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
 }
 _PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 36, 0x59616D61
 _SECONDS_TO_END = 10
@@ -141,10 +142,9 @@ class RunningProcess:
         self.variables: Mapping[str, str] = {}
         self._is_given_up = False
         try:
-            self._root = psutil.Process(pid)
+            self._known = {psutil.Process(pid)}
         except psutil.Error as error:
             raise InputError(f"there is no process {pid}", hint="`ps x` lists your processes.") from error
-        self._known = {self._root}
 
     def start(self) -> None:
         """There is nothing to start."""
@@ -160,7 +160,7 @@ class RunningProcess:
 
     def wait(self) -> None:
         with suppress(KeyboardInterrupt):
-            while is_alive(self._root) and not self._is_given_up:
+            while any(map(is_alive, tuple(self._known))) and not self._is_given_up:
                 time.sleep(0.1)
 
     def give_up(self) -> None:

@@ -31,7 +31,9 @@ class KeptOutput:
             return
         if os.isatty(_STDERR):
             source, self.stderr = os.openpty()
-            tty.setraw(self.stderr)  # The real terminal translates the line ends.
+            modes = termios.tcgetattr(self.stderr)
+            modes[tty.OFLAG] &= ~termios.OPOST  # The real terminal translates the line ends.
+            termios.tcsetattr(self.stderr, termios.TCSANOW, modes)
             self._terminal = source
             self.copy_window_size()
         else:

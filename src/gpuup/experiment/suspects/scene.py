@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpuup.catalog.finding import Finding
-from gpuup.experiment.containment import TrialProgram
+from gpuup.experiment.running import TrialProgram
 from gpuup.support.text import format_size
 
 _LITTLE_ROOM = 1 << 30

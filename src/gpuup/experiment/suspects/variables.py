@@ -9,19 +9,17 @@ from functools import partial
 
 from gpuup.catalog.finding import Remedy
 from gpuup.doctor.fixes import origin_of, shell_line
+from gpuup.experiment.private_values import SEARCH_PATHS, is_path, may_show
 from gpuup.experiment.suspects.folders import entries_of
 from gpuup.experiment.suspects.imports import shadowing_modules
 from gpuup.experiment.suspects.scene import Scene, has_word, troubles_of
 from gpuup.experiment.variation import Variation, varied
 from gpuup.support.files import list_folder, text_of
-from gpuup.support.secrets import is_secret_variable
 from gpuup.support.text import in_words
 from gpuup.survey.environment.assignments import find_assignments
 from gpuup.survey.environment.variables import read_variables
 
-_SEARCH_PATHS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "PATH")
 _STANDARD_PROGRAMS = ("/usr/local/bin", "/usr/bin", "/bin")
-_HARMLESS_VALUE = re.compile(r"[-+]?[\d.]{0,5}[a-zA-Z]{0,2}|true|false|on|off|yes|no|[cg]pu", re.IGNORECASE)
 _UNLIMITED = resource.RLIM_INFINITY
 # Each limit has its option of `ulimit`, that option's unit in bytes, a value that is ample, and its meaning.
 _LIMITS = {
@@ -43,12 +41,10 @@ def whole_variables(scene: Scene) -> Iterator[Variation]:
     code = "\n".join((*program.words, *map(text_of, program.scripts)))
     origins = _origins(scene, list(program.variables))
     for name, value in program.variables.items():
-        if name in _SEARCH_PATHS or (name == "HOME" and os.path.isdir(value)):
+        if name in SEARCH_PATHS or (name == "HOME" and os.path.isdir(value)):
             continue
-        is_path = value.startswith("/") and ":" not in value
-        # Any other value could be a secret, whatever the variable is called.
-        is_shown = not is_secret_variable(name) and (name in known or is_path or _HARMLESS_VALUE.fullmatch(value))
-        troubles = troubles_of(value) if is_shown and is_path and not os.path.isfile(value) else []
+        is_shown = may_show(name, value)
+        troubles = troubles_of(value) if is_shown and is_path(name, value) and not _is_file(value) else []
         yield Variation(
             id="variable",
             change=f"without {name}={shlex.quote(value)}" if is_shown else f"without {name}",
@@ -63,6 +59,10 @@ def whole_variables(scene: Scene) -> Iterator[Variation]:
             try_alone=name in known or scene.names(name),
             finer=partial(_parts_of, scene, name) if is_shown else tuple,
         )
+
+
+def _is_file(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)
 
 
 def _parts_of(scene: Scene, name: str) -> list[Variation]:
@@ -82,7 +82,7 @@ def path_entries(scene: Scene) -> Iterator[Variation]:
     # Another interpreter would be another environment, which is no cure unless it is the one that was activated.
     own = os.path.join(variables["VIRTUAL_ENV"], "bin") if "VIRTUAL_ENV" in variables else None
     own = own or (os.path.dirname(environment.python) if environment else "")
-    for name in filter(variables.get, _SEARCH_PATHS):
+    for name in filter(variables.get, SEARCH_PATHS):
         separator = " " if name == "LD_PRELOAD" and ":" not in variables[name] else ":"
         for entry in dict.fromkeys(variables[name].split(separator)):
             is_needed = name == "PATH" and os.path.normpath(entry) in (own, *_STANDARD_PROGRAMS)
