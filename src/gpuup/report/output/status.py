@@ -57,6 +57,7 @@ def render_status(page: Page, status: Status) -> None:
         page.labelled("due" if package.doubt else "ok", f"{package.name} {package.version}{build}: {_proof(package)}")
     if any(package.doubt for package in status.gpu_packages):
         page.command(("gpuup", "verify", "--env", environment.prefix))
+        page.text("If the project's files have changed, run `gpuup lock` first.")
     if status.lock is None:
         page.labelled("lock", "There is none to compare with.")
     elif not status.drift:
