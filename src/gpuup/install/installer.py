@@ -3,6 +3,7 @@
 Only applying changes anything. It is one change for each candidate, which is rolled back if its proof fails.
 """
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,6 +36,7 @@ from gpuup.steps.locking import hold, is_empty
 from gpuup.steps.settings import site_packages
 from gpuup.steps.trees import STATE_FOLDER
 from gpuup.support.dialog import Dialog
+from gpuup.support.secrets import hide_credentials
 from gpuup.support.text import count
 from gpuup.survey.environment.locating import refuse_others_environment
 from gpuup.verification.candidates import Tried, try_candidates
@@ -154,9 +156,8 @@ def _ask(job: Job, plan: Plan, proposal: Proposal, dialog: Dialog) -> None:
 
 def apply_plan(job: Job, plan: Plan, proposal: Proposal, outcome: Installation, dialog: Dialog) -> _Try:
     """Apply and prove a proposal as one change. Only a proven one gets its project files and its lock."""
-    title = " ".join(["gpuup install", *(choice.framework for choice in plan.choices)])
     try:
-        with Change(job.destination.prefix, title, dialog) as change:
+        with Change(job.destination.prefix, _title(job), dialog) as change:
             outcome = replace(outcome, log=str(change.log_path))
             for action in proposal.actions:
                 change.log(f"== {action.description}")
@@ -185,6 +186,16 @@ def apply_plan(job: Job, plan: Plan, proposal: Proposal, outcome: Installation, 
     except CandidateError as error:
         return _failed(job, replace(outcome, rolled_back=True), error)
     return Tried(candidate=job, verdict=verdict, value=(outcome, None))
+
+
+def _title(job: Job) -> str:
+    """Return the command by which the history names the change."""
+    order = job.order
+    if job.locking.source:
+        return f"gpuup install {'--exact' if order.exact else f'--from-lock {job.locking.source.name}'}"
+    files = (word for path in order.requirement_files for word in ("-r", path.name))
+    words = (*(["--upgrade"] if order.upgrade else []), *order.frameworks, *order.requirements, *files)
+    return hide_credentials(shlex.join(("gpuup", "install", *words)))
 
 
 def _failed(job: Job, outcome: Installation, error: CandidateError) -> _Try:

@@ -143,14 +143,10 @@ def with_request(job: Job, dialog: Dialog) -> Job:
     user, sources, reading = read_requested(
         order, job.snapshot.host.architecture, dialog, prefix=destination.prefix, uv_project=job.project
     )
-    allowed = SpecifierSet(reading.python)
-
-    def is_allowed(python: str) -> bool:
-        return any(allowed.contains(f"{python}.{patch}") for patch in range(30))
-
+    allowed, is_allowed = SpecifierSet(reading.python), reading.allows_python
     pythons, warnings = tuple(filter(is_allowed, destination.pythons)), reading.warnings
     is_fixed = destination.environment or order.where.python_version or job.project
-    if pinned := [python for python in pythons if f"{reading.python_version}.".startswith(f"{python}.")]:
+    if pinned := list(filter(reading.pins_python, pythons)):
         pythons = tuple(pinned)
     elif not pythons and is_fixed:
         pythons = destination.pythons

@@ -71,6 +71,11 @@ class Locked(Struct, frozen=True, kw_only=True):
         """It is named by a path or a URL, so its version does not tell whether it has changed."""
         return bool(self.table.keys() & {"archive", "directory", "vcs"})
 
+    def is_rebuild_of(self, other: "Locked") -> bool:
+        """Return whether it has the other's version, and yet none of its files."""
+        own, others = ({file.get("hashes", {}).get("sha256") for file in each.files} - {None} for each in (self, other))
+        return self.version == other.version and bool(own and others) and own.isdisjoint(others)
+
     @property
     def files(self) -> list[Table]:
         return [*self.table.get("wheels", ()), *filter(None, map(self.table.get, ("archive", "sdist")))]

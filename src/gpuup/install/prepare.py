@@ -15,12 +15,22 @@ from gpuup.install.destination import destination_folder, find_destination
 from gpuup.install.from_lock import job_from_lock
 from gpuup.install.job import Job, read_job
 from gpuup.install.lockfile import LOCK_NAME, Lock, read_lock
-from gpuup.install.locks.asked import asked_in, asked_of, differences, key_of, names_packages, options_of, read_again
+from gpuup.install.locks.asked import (
+    asked_in,
+    asked_of,
+    differences,
+    has_other_python,
+    key_of,
+    names_packages,
+    options_of,
+    read_again,
+)
 from gpuup.install.locks.header import Asked, Header
 from gpuup.install.locks.settling import choose_with_pins
 from gpuup.install.order import Order
 from gpuup.install.planning import choose_builds
 from gpuup.install.record import is_copy, team_lock
+from gpuup.install.remarks import against_poetry
 from gpuup.install.upkeep.status import lock_of
 from gpuup.planner.installed import has_gpu_build
 from gpuup.support.dialog import SILENT, Dialog
@@ -43,6 +53,7 @@ def prepare(order: Order, dialog: Dialog) -> Job:
     if order.exact:
         if not (path := lock_of(prefix) or _lock_in(Path.cwd())):
             raise InputError("--exact found no lock to match", hint="Write one with `gpuup lock`.", code="no-lock")
+        _warn_if_stale(order, path, dialog)
         return _for_all_nodes(job_from_lock(order, path, dialog))
     path = _lock_in(Path.cwd()) if is_bare and not order.upgrade else None
     if path and (job := _job_from_folders_lock(order, path, prefix, dialog)):
@@ -155,22 +166,37 @@ def _job_from_folders_lock(order: Order, path: Path, prefix: Path, dialog: Dialo
     wanted = replace(asked, options=asked.options | options_of(order))
     if wanted == asked and not (asked.takes_project or asked.requirement_files or asked.declared):
         return job_from_lock(order, path, dialog)
-    where = replace(order.where, python_version=order.where.python_version or lock.header.machines[0].python)
-    via = "conda" if isinstance(lock, CondaLock) else "wheels"
+    python, via = lock.header.machines[0].python, "conda" if isinstance(lock, CondaLock) else "wheels"
+    where = replace(order.where, python_version=order.where.python_version or python)
     job = read_again(wanted, replace(order, where=where, via=via), SILENT)
     changed = differences(asked, job.locking.asked or Asked())
     if wanted == asked and not changed:
-        return job_from_lock(order, path, dialog)
+        locked = job_from_lock(order, path, dialog)
+        plan = locked.plans[0]
+        warnings = against_poetry(plan) if job.reading.tool == "poetry" and locked.locked else []
+        return replace(locked, plans=(replace(plan, warnings=(*plan.warnings, *warnings)), *locked.plans[1:]))
+    if has_other_python(asked, job, python):
+        job = read_again(wanted, replace(order, via=via), SILENT)
     if not is_copy(path, prefix / path.name):
-        why = (
-            f"the project's files have changed since ({', '.join(changed[:5])})" if changed else "these options differ"
-        )
+        why = _changed_since(changed) if changed else "these options differ"
         dialog.warn(
             f"{path.name} does not fit: {why}. Its versions are kept where they can be. `gpuup lock` updates it."
         )
         job = replace(job, locking=replace(job.locking, source=path))
     pins = lock.pins() if isinstance(lock, Lock) else {}
     return choose_with_pins(job, _installed(job) | pins, dialog)
+
+
+def _warn_if_stale(order: Order, path: Path, dialog: Dialog) -> None:
+    asked = read_any_lock(path).header.asked
+    if asked and (asked.takes_project or asked.requirement_files) and path.parent.samefile("."):
+        with suppress(InputError):
+            if changed := differences(asked, read_again(asked, order, SILENT).locking.asked or asked):
+                dialog.warn(f"{path.name} does not fit: {_changed_since(changed)}. `gpuup lock` updates it.")
+
+
+def _changed_since(changed: list[str]) -> str:
+    return f"the project's files have changed since ({', '.join(changed[:5])})"
 
 
 def _installed(job: Job) -> dict[str, str]:

@@ -27,7 +27,7 @@ def remarks_on(job: Job, plan: Plan) -> tuple[list[str], list[str]]:
     if not job.may_resolve and (reading.read or job.user.named):
         notes.append("With --offline, only the packages that are named were judged, and not what they depend on.")
     if reading.tool == "poetry":
-        warnings += _against_poetry(plan)
+        warnings += against_poetry(plan)
     elif reading.tool == "uv" and not find_project(job.destination.prefix):
         notes.append(f"`uv sync` and `uv run` use the project's own environment, not {job.destination.prefix}.")
     elif reading.tool in ("pixi", "conda"):
@@ -37,7 +37,7 @@ def remarks_on(job: Job, plan: Plan) -> tuple[list[str], list[str]]:
     return notes, warnings
 
 
-def _against_poetry(plan: Plan) -> list[str]:
+def against_poetry(plan: Plan) -> list[str]:
     """Poetry puts back whatever its lock names, unless the project's sources name the same builds."""
     tied = [package for package in plan.packages if package.index and not package.flat]
     commands = [

@@ -11,9 +11,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuup.catalog.builds import builds, projects_of
-from gpuup.catalog.packages import frameworks, package_called, package_including
+from gpuup.catalog.packages import frameworks, frameworks_among, package_called, package_including
 from gpuup.install.order import Order
 from gpuup.install.unbuilt import find_unbuilt, name_by_place, with_repositories
+from gpuup.install.uv_project import our_lines, project_text
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import InputError
 from gpuup.support.text import in_words, normalise_name
@@ -45,6 +46,15 @@ class RequestReading(Struct, frozen=True, kw_only=True):
     unbuilt: dict[str, SourceProject] = {}
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def allows_python(self, python: str) -> bool:
+        return any(SpecifierSet(self.python).contains(f"{python}.{patch}") for patch in range(30))
+
+    def pins_python(self, python: str) -> bool:
+        return f"{self.python_version}.".startswith(f"{python}.")
+
+    def suits_python(self, python: str) -> bool:
+        return self.allows_python(python) and (self.python_version is None or self.pins_python(python))
 
 
 def read_requested(
@@ -81,8 +91,12 @@ def read_requested(
         # Only the build code knows what a gap hides, and a real run may ask it.
         if own.host or order.dry_run or not own.gaps:
             unbuilt[own.name] = own
-    if is_uvs:
-        reading = replace(reading, declared=tuple(_without(whole, order.project.without).named))
+    if is_uvs and uv_project:
+        # The pins that an earlier plan wrote were for its machine, and are not the user's.
+        ours = {str(Requirement(line)) for line in our_lines(project_text(uv_project))}
+        lines = _without(whole, order.project.without).named
+        users = [line for line in lines if str(Requirement(line)) not in ours]
+        reading = replace(reading, declared=(*users, *frameworks_among(map(name_of, set(lines) - set(users)))))
     gaps = [
         f"{source.name}: {gap}" for source in unbuilt.values() for gap in source.gaps if gap not in reading.warnings
     ]

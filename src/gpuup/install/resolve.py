@@ -241,8 +241,8 @@ def _project(problem: ResolutionProblem, searched_first: str | None) -> str:
         line = str(Requirement(package.requirement))
         if package.index:
             ties[name_of(line)] = {"index": indexes[package.index]["name"]}
-        elif problem.sources.extra_indexes or problem.sources.other_links:
-            # Otherwise 2.5.1+cu118 from one of the user's indexes would beat the planned 2.5.1.
+        elif problem.sources.extra_indexes or problem.sources.other_links or problem.sources.find_links:
+            # Otherwise 2.5.1+cu118 from one of the user's places would beat the planned 2.5.1.
             line = re.sub(r"(?<=[\w\]])==(?=\d+\.\d+\.[\w.]+$)", "===", line)
         dependencies.append(line)
     project = {"name": "gpuup-request", "version": "0", "dependencies": dependencies}

@@ -14,6 +14,7 @@ from gpuup.support.files import read_text, read_toml
 PROJECT_FILE = "pyproject.toml"
 OURS = "gpuup"  # the comment on the lines that a later install may replace
 
+_OVERRIDES = "override-dependencies"
 _WHAT = "the project file"
 _OUR_LINE = re.compile(rf"""^\s*(["'])(.+)\1,?\s*# {OURS}$""", re.MULTILINE)
 
@@ -47,19 +48,27 @@ def our_lines(text: str) -> list[str]:
 
 def project_requirements(project: Path) -> list[str]:
     """Return the user's own, whose pins bind the plan: uv locks all groups, extras and members together."""
+    return [line for section, line in requirements_by_section(project) if section != _OVERRIDES]
+
+
+def requirements_by_section(project: Path) -> list[tuple[str, str]]:
+    """Return the user's requirements, each after the name of its extra, group or setting, or else after ""."""
     found = []
     for root in (project.parent, *_members(project.parent)):
         path, document = root / PROJECT_FILE, _document(root)
         described, settings = _table(document, "project"), _table(document, "tool", "uv")
         ours = our_lines(project_text(path))
-        lists = [described.get("dependencies", []), settings.get("constraint-dependencies", [])]
+        lists = [("", described.get("dependencies", []))]
+        lists += [(name, settings.get(name, [])) for name in ("constraint-dependencies", _OVERRIDES)]
         # Those that conflict are never installed together, so their pins bind nothing else.
         apart = str(settings.get("conflicts", ""))
         for table in (_table(described, "optional-dependencies"), _table(document, "dependency-groups")):
-            lists += [lines for name, lines in table.items() if repr(name) not in apart]
+            lists += [(name, lines) for name, lines in table.items() if repr(name) not in apart]
         try:
-            lines = [line for each in lists for line in each if isinstance(line, str) and line not in ours]
-            found += [str(Requirement(line)) for line in lines]
+            lines = [
+                (name, line) for name, each in lists for line in each if isinstance(line, str) and line not in ours
+            ]
+            found += [(name, str(Requirement(line))) for name, line in lines]
         except (InvalidRequirement, TypeError) as error:
             raise InputError(f"{path} has a bad dependency: {error}", hint="Correct it and try again.") from error
     return found

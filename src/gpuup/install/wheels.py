@@ -59,6 +59,7 @@ def propose_wheels(job: Job, plan: Plan, dialog: Dialog) -> Proposal:
     to_build = _to_build(resolution, job, plan)
     if is_resolved:
         reinstall = (condas & planned) | _without_known_hash(resolution.packages, job, plan)
+        reinstall |= _locked_anew(job)
         reinstall |= _to_build_again(to_build, resolution, job, plan)
         changes = compare(
             resolution.packages, environment, displaces=plan.displaces, reinstall=reinstall, exact=job.order.exact
@@ -151,6 +152,12 @@ def _without_known_hash(packages: Sequence[Locked], job: Job, plan: Plan) -> set
         package.name: job.file_of(package, plan) for package in packages if (package.name, package.version) not in known
     }
     return {name for name, file in files.items() if file and not file.get("hashes")}
+
+
+def _locked_anew(job: Job) -> set[str]:
+    """Return the packages of which the lock holds another file than the one that was installed."""
+    earlier = {package.name: package for package in read_lock_if_any(job.destination.prefix / LOCK_NAME)[1]}
+    return {each.name for each in job.locked or () if each.name in earlier and each.is_rebuild_of(earlier[each.name])}
 
 
 def _create_environment(change: Change, job: Job, python: str) -> None:

@@ -26,6 +26,12 @@ from gpuup.survey.snapshot import Snapshot
 _MOST_REASONS = 8
 
 
+class OtherPythonError(GpuupError):
+    """Only another Python has a build."""
+
+    python: str
+
+
 class NoPlan:
     """Each method gives an error if its cause is the one, and otherwise None."""
 
@@ -61,11 +67,15 @@ class NoPlan:
         if not other:
             return None
         python = other.situation.python
+        named = () if self._request.is_project else wanted_words(self._request.frameworks)
         words = (*self._request.requirement_options, "--python-version", python, "--env", f".venv-{python}")
-        return self._error(
+        error = OtherPythonError(
             f"no build of {self._asked} serves {self._machine} on Python {self._first.python}",
-            f"Python {python} has one: {self._install(wanted_words(self._request.frameworks), *words)}",
+            details=self._reasons(),
+            hint=f"Python {python} has one: {self._install(named, *words)}",
         )
+        error.python = python
+        return error
 
     def not_listed(self) -> GpuupError | None:
         facts = self._first.listings.facts

@@ -38,6 +38,7 @@ class Request(Struct, frozen=True, kw_only=True):
     # These three are only repeated in the commands that a plan suggests.
     machine: MachineChoice = MachineChoice()
     where: EnvironmentChoice = EnvironmentChoice()
+    is_project: bool = False  # The command named nothing, and took the project in the working folder.
     requirement_options: tuple[str, ...] = ()  # ("-r", "requirements.txt")
 
 

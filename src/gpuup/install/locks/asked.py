@@ -16,11 +16,13 @@ from gpuup.install.lockfile import Lock
 from gpuup.install.locks.header import Asked
 from gpuup.install.order import Order, ProjectChoice
 from gpuup.install.resolve import matches
-from gpuup.install.uv_project import PROJECT_FILE, project_requirements
+from gpuup.install.uv_project import PROJECT_FILE, requirements_by_section
 from gpuup.support.dialog import Dialog
 from gpuup.support.secrets import hide_credentials
 from gpuup.survey.indexes.sources import Sources, as_url, local_path
 from gpuup.survey.project.requirements import name_of, read_request
+
+_IN = " (in "  # This begins the place of a declared line, unless that is among the plain dependencies.
 
 
 def names_packages(order: Order) -> bool:
@@ -39,7 +41,7 @@ def without_parts(asked: Asked) -> dict[str, bool | tuple[str, ...]]:
 def key_of(line: str) -> str:
     """Return a requirement's name, or the line itself if it is a path or a URL."""
     try:
-        return name_of(line)
+        return name_of(line.partition(_IN)[0])
     except InvalidRequirement:
         return line
 
@@ -134,6 +136,12 @@ def differences(locked: Asked, now: Asked) -> list[str]:
     return [*(f"- {line}" for line in sorted(before - after)), *(f"+ {line}" for line in sorted(after - before))]
 
 
+def has_other_python(locked: Asked, job: Job, python: str) -> bool:
+    """Return whether the project's files have moved away from the lock's Python since it was written."""
+    changed = differences(locked, job.locking.asked or locked)
+    return not job.reading.suits_python(python) and any(key_of(line[2:]) == "python" for line in changed)
+
+
 def _replaced(earlier: Iterable[str], later: Collection[str]) -> tuple[str, ...]:
     names = set(map(key_of, later))
     return (*(line for line in earlier if key_of(line) not in names), *later)
@@ -143,4 +151,9 @@ def _declared(job: Job) -> Iterator[str]:
     places = (line.removeprefix("-e ").partition("[")[0].partition(" ;")[0] for line in job.user.unnamed)
     files = [local_path(place) / PROJECT_FILE for place in places if place.startswith("file:")]
     for path in filter(os.path.isfile, (*files, *filter(None, [job.project]))):
-        yield from map(hide_credentials, project_requirements(path))
+        for section, line in requirements_by_section(path):
+            yield hide_credentials(f"{line}{_IN}{section})" if section else line)
+    if job.reading.python:
+        yield f"python{job.reading.python}{_IN}the project)"
+    if job.reading.python_version:
+        yield f"python=={job.reading.python_version}{_IN}.python-version)"

@@ -44,6 +44,8 @@ def download_lock(lock: Lock, names: Collection[str], folder: Path, order: Order
     """Gather the files of these machines. Those that the folder already has are not fetched again."""
     folder, sources = folder.absolute(), find_sources(order.sources, os.environ)
     folder.mkdir(parents=True, exist_ok=True)
+    if earlier := lock_if_any(folder / LOCK_NAME):  # The folder goes on serving the machines that it did.
+        names = {*names, *earlier.packages.keys() & lock.packages.keys()}
     stacks, packages = tuple(stack for stack in lock.header.machines if stack.name in names), {}
     for stack in stacks:
         job = Job(

@@ -29,6 +29,7 @@ from gpuup.install.locks.asked import (
     asked_in,
     asked_of,
     differences,
+    has_other_python,
     joined,
     key_of,
     names_packages,
@@ -47,6 +48,7 @@ from gpuup.install.proof import settings_for
 from gpuup.install.record import exclusively, stack_of
 from gpuup.install.resolve import Resolution, matches
 from gpuup.install.uv_project import enclosing_project, environment_of
+from gpuup.planner.no_plan import OtherPythonError
 from gpuup.steps.packages import describe_changes
 from gpuup.support.dialog import SILENT, Dialog
 from gpuup.support.errors import GpuupError, InputError
@@ -130,7 +132,13 @@ class _Locker:
             locking=replace(self._job.locking, name=machine.name, project_texts=self._texts),
         )
         self._dialog.note(f"Locking {machine.name}.")
-        job = choose_with_pins(job, self._pins(machine.name) | (common or {}), self._dialog)
+        try:
+            job = choose_with_pins(job, self._pins(machine.name) | (common or {}), self._dialog)
+        except OtherPythonError as error:
+            error.hint = (
+                f"Python {error.python} has one. Add --python-version {error.python}, which moves the whole lock."
+            )
+            raise
         job, self._resolution = settle(job, self._dialog)
         plan = job.plans[0]
         machine.require_all_served(plan)
@@ -232,7 +240,7 @@ def _nowhere(order: Order) -> Order:
 
 def _job(order: Order, earlier: Lock | None, dialog: Dialog) -> Job:
     """Return the job for the lock's whole request, with no environment and no machine of its own yet."""
-    python = order.where.python_version or (earlier.header.machines[0].python if earlier else None)
+    python = order.where.python_version
     order, asked = _nowhere(replace(order, machine=MachineChoice())), asked_in(earlier) if earlier else None
     upgraded: tuple[str, ...] = ()
     if names_packages(order):
@@ -250,6 +258,10 @@ def _job(order: Order, earlier: Lock | None, dialog: Dialog) -> Job:
     job = read_again(asked, replace(order, upgrade=False), dialog)
     destination = replace(job.destination, environment=None, interpreters=installed_pythons())
     locking = Locking(asked=job.locking.asked, upgraded=upgraded if order.upgrade else None)
+    if earlier and not python:
+        python = earlier.header.machines[0].python
+        if earlier.header.asked and has_other_python(earlier.header.asked, job, python):
+            python = next(filter(job.reading.suits_python, new_destination(destination.prefix, None).pythons), python)
     if python:
         destination = new_destination(destination.prefix, checked_python(python))
     return replace(job, destination=destination, locking=locking)

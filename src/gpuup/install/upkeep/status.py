@@ -9,7 +9,7 @@ from msgspec import Struct
 from gpuup.catalog.packages import package_provided_by
 from gpuup.install.changes import INSTALLERS, own_distributions
 from gpuup.install.conda_lock import CondaLock, own_header, own_lock_path, read_any_lock, split_by_owner
-from gpuup.install.lockfile import LOCK_NAME, Lock
+from gpuup.install.lockfile import LOCK_NAME, Lock, read_lock_if_any
 from gpuup.install.locks.header import Header, LockedPlacement
 from gpuup.install.upkeep.proofs import PastProof, standing
 from gpuup.steps.journal import Summary, history
@@ -88,24 +88,28 @@ def _drift(environment: Environment, lock: Lock | CondaLock, own: Header | None)
             *_differing(environment.conda_packages, lock.packages),
             *_differing(wheels, lock.wheel_versions(own_distributions(environment))),
         )
-    drifts = []
-    for expected in _expected(lock, own):
+    drifts, in_place = [], read_lock_if_any(Path(environment.prefix, LOCK_NAME))[1]
+    for machine, expected in _expected(lock, own).items():
+        locked = {package.name: package for package in lock.packages[machine]}
+        rebuilt = (each for each in in_place if each.name in locked and locked[each.name].is_rebuild_of(each))
+        if expected == lock.versions(machine):  # An adapted environment has other builds on purpose.
+            expected.update({each.name: f"{each.version}, another build" for each in rebuilt})
         # Wheels may go into a conda environment, whose other packages are conda's business.
         present = {name: version for name, version in installed.items() if name in expected or name not in condas}
         drifts.append(tuple(_differing(present, expected)))
     return min(drifts, key=len)
 
 
-def _expected(lock: Lock, own: Header | None) -> list[dict[str, str]]:
+def _expected(lock: Lock, own: Header | None) -> dict[str, dict[str, str]]:
     """Return the versions of each machine that the environment may stand for."""
     if own is None:
-        return list(map(lock.versions, lock.packages))
+        return {name: lock.versions(name) for name in lock.packages}
     stack, adapted = own.machines[0], (own.placement or LockedPlacement()).adapted
     covering = [each.name for each in lock.header.machines if each.covers(stack)]
     if adapted and stack.name in lock.packages and not set(covering) - {stack.name}:
         versions = lock.versions(stack.name) | adapted
-        return [{name: version for name, version in versions.items() if adapted.get(name) != ""}]
-    return list(map(lock.versions, covering or lock.packages))
+        return {stack.name: {name: version for name, version in versions.items() if adapted.get(name) != ""}}
+    return {name: lock.versions(name) for name in covering or lock.packages}
 
 
 def _differing(installed: Mapping[str, str], locked: Mapping[str, str]) -> Iterator[Drift]:
