@@ -230,6 +230,51 @@ if os.path.exists(index := os.path.expanduser("~/.cache/app/index")):
 """
 
 
+LIBRARY = """
+import contextlib, importlib.metadata, json, os, subprocess
+with contextlib.suppress(ModuleNotFoundError):
+    import speedups
+for plugin in sorted(importlib.metadata.entry_points(group="jax_plugins"), key=str):
+    os.environ["PLUGIN"] = plugin.value
+assert os.environ.get("PLUGIN") == "library"
+subprocess.run(["true"], check=True)
+if os.path.exists(".compiled/index"):
+    json.load(open(".compiled/index"))
+"""
+
+
+def add_package(project, name, files):
+    make_wheel(project.wheels, name, "1.0", files=files)
+    project.install(name)
+
+
+def add_program(project, name, text):
+    project.write(project.prefix / "bin" / name, text)
+    (project.prefix / "bin" / name).chmod(0o755)
+
+
+UNASKED = {
+    "speedups.py": lambda project: project.write("speedups.py", "1 / 0"),
+    "without fast": lambda project: add_package(project, "fast", {"speedups.py": "1 / 0"}),
+    "without zeal": lambda project: add_package(
+        project, "zeal", {"zeal-1.0.dist-info/entry_points.txt": "[jax_plugins]\nz = zeal", "zeal.py": ""}
+    ),
+    "entry_points.txt": lambda project: (project.site / "library-1.0.dist-info/entry_points.txt").unlink(),
+    "bin/true": lambda project: add_program(project, "true", "#!/bin/sh\nexit 1"),
+    ".compiled": lambda project: project.write(".compiled/index", "{"),
+}
+
+
+@heavy
+@pytest.mark.parametrize("cause", UNASKED)
+def test_what_a_library_picks_up_unasked_is_proved(cause, project):
+    plugin = {"library-1.0.dist-info/entry_points.txt": "[jax_plugins]\na = library"}
+    add_package(project, "library", {"library.py": LIBRARY, **plugin})
+    UNASKED[cause](project)
+    (summary,) = proved(project.why("import library"))
+    assert cause in summary
+
+
 @heavy
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_fault_in_the_files_is_proved(cause, project):

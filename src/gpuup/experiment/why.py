@@ -204,6 +204,7 @@ class _Inquiry:
             yield [*self._packages.damaged_files()]
             yield [*self._packages.wrong_releases()]
             yield [*self._packages.stray_files()]
+            yield [*self._packages.uninvited()]
         yield [*folders.leftovers(scene)]
         yield [*imports.bytecode(scene)]
         yield from ([variation] for variation in (*variables.missing_path_entries(scene), *self._doctors_remedies()))

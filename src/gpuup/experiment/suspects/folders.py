@@ -16,6 +16,7 @@ from gpuup.support.text import in_words
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _DEEPEST_ENTRY = 3
+_CACHE = re.compile(r"/(?:\.[^/]+|[^/]*cache[^/]*)$", re.IGNORECASE)
 _MOST_ENTRIES = 5000
 _ERROR_LENGTH = 4000
 _REFUSED_PATH = re.compile(r"(?:Permission denied|Read-only file system|No space left on device): '([^']*[^'/])'")
@@ -48,13 +49,15 @@ def _places_to_write(scene: Scene) -> Iterator[str]:
 
 
 def leftovers(scene: Scene) -> Iterator[Variation]:
-    """Yield the caches and settings in the home folder, and the user's temporary files."""
-    home = scene.program.home
+    """Yield the caches and settings in the home and the working folder, and the user's temporary files."""
+    home, folder = scene.program.home, scene.program.folder
+    if folder != home:
+        yield from (entry for entry in entries_of(scene, folder) if _CACHE.search(next(iter(entry.files))))
     yield from (entry for entry in entries_of(scene, home) if os.path.basename(next(iter(entry.files)))[0] == ".")
     if holds_any(f"{home}/.cache", _needed_paths(scene)):
         yield from entries_of(scene, f"{home}/.cache")
-    for folder in _TEMPORARY:
-        yield from entries_of(scene, folder)
+    for temporary in _TEMPORARY:
+        yield from entries_of(scene, temporary)
 
 
 def entries_of(scene: Scene, folder: str, *evidence: str, depth: int = 1) -> list[Variation]:

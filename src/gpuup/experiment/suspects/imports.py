@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuup.catalog.finding import Remedy
-from gpuup.experiment.suspects.scene import Scene, moving_aside
+from gpuup.experiment.suspects.scene import Scene, has_word, moving_aside
 from gpuup.experiment.variation import Variation
 from gpuup.support.files import list_folder
 
@@ -19,7 +19,7 @@ def picked_up(scene: Scene) -> Iterator[Variation]:
     if environment is None:
         return
     for folder in dict.fromkeys((program.folder, *map(os.path.dirname, program.scripts))):
-        for path in shadowing_modules(scene, folder):
+        for path in dict.fromkeys((*shadowing_modules(scene, folder), *_uninvited_modules(scene, folder))):
             name = os.path.basename(path)
             yield Variation(
                 id="module-shadowed",
@@ -65,7 +65,21 @@ def shadowing_modules(scene: Scene, folder: str) -> list[str]:
     taken = {*sys.stdlib_module_names, *_START_UP_MODULES}
     taken.update(name.partition(".")[0] for other in others for name in list_folder(other))
     paths = (os.path.join(folder, name) for name in list_folder(folder) if name.partition(".")[0] in taken)
-    return [path for path in paths if path.endswith((".py", ".pyc", ".so")) or os.path.isfile(f"{path}/__init__.py")]
+    return [path for path in paths if _is_module(path)]
+
+
+def _is_module(path: str) -> bool:
+    return path.endswith((".py", ".pyc", ".so")) or os.path.isfile(f"{path}/__init__.py")
+
+
+def _uninvited_modules(scene: Scene, folder: str) -> list[str]:
+    """Return the modules that the failure names and the script does not, which a library may take for a package."""
+    named = {name: name.removesuffix(".py") for name in list_folder(folder) if _is_module(f"{folder}/{name}")}
+    return [
+        f"{folder}/{name}"
+        for name, module in named.items()
+        if (f"{folder}/{name}" in scene.output or f"'{module}'" in scene.output) and not has_word(scene.code, module)
+    ]
 
 
 def _user_modules(scene: Scene, folder: str) -> list[Variation]:

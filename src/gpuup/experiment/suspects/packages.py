@@ -35,6 +35,8 @@ from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.indexes.sources import Sources, find_sources
 from gpuup.survey.project.requirements import name_of
 
+# Installers rewrite scripts and metadata, and bytecode comes and goes.
+_REWRITTEN = re.compile(r"^\.\./|\.dist-info/(?!entry_points)|\.pyc$")
 _LARGE_FILE = 4 << 20
 _MOST_FETCHED = 8
 _MOST_UPGRADED = 2
@@ -74,15 +76,53 @@ class InstalledPackages:
                 path = f"{folder}/{name}"
                 is_code = re.fullmatch(r"\w+(\.pyc?|(\.[\w-]+)?\.so[.\d]*)?|lib.*\.so[.\d]*", name)
                 if is_code and name != "__pycache__" and path not in owned and path not in folders:
-                    yield Variation(
-                        id="leftover-file",
-                        change=f"without {path}",
-                        evidence=("No installed package owns it, so it was left over or copied in.",),
-                        fix="Move it aside:",
-                        commands=(moving_aside(path),),
-                        files={path: None},
-                        is_suspect=path in self._scene.output,
-                    )
+                    yield self._stray(path)
+        programs = os.path.dirname(self._environment.python)
+        elsewhere = os.pathsep.join(
+            each for each in os.get_exec_path(self._scene.program.variables) if each != programs
+        )
+        for name in list_folder(programs) if self._environment.kind == "venv" else ():
+            is_its_own = f"{programs}/{name}" in owned or name.startswith(("python", "activate"))
+            if not is_its_own and shutil.which(name, path=elsewhere):
+                yield self._stray(f"{programs}/{name}")
+
+    def _stray(self, path: str) -> Variation:
+        return Variation(
+            id="leftover-file",
+            change=f"without {path}",
+            evidence=("No installed package owns it, so it was left over or copied in.",),
+            fix="Move it aside:",
+            commands=(moving_aside(path),),
+            files={path: None},
+            is_suspect=path in self._scene.output,
+        )
+
+    def uninvited(self) -> Iterator[Variation]:
+        """Yield the packages that nothing asks for, and that run all the same: as plugins, or as optional imports."""
+        environment, scene = self._environment, self._scene
+        required = {
+            normalise_name(needed.name)
+            for package in environment.distributions
+            for needed in requirements_of(package, environment.python_version, os.uname().machine)
+        }
+        hosts = "|".join(re.escape(record.module or record.name) for record in packages().values())
+        for package in environment.distributions:
+            # Without a GPU package, a program or a proof would only leave its work out.
+            if package.name in required or any(record.includes(package.name) for record in packages().values()):
+                continue
+            files = [file.path for file in self._records[package] if file.path.endswith((".py", ".so"))]
+            modules = {os.path.relpath(path, self._folder).partition("/")[0].partition(".")[0] for path in files}
+            is_plugin = re.search(rf"(?m)^\[(?:{hosts})[._]", text_of(f"{package.location}/entry_points.txt"))
+            is_seen = any(f"'{module}'" in scene.output for module in modules) or not set(self._frames).isdisjoint(
+                files
+            )
+            if (is_plugin or is_seen) and not any(has_word(scene.code, module) for module in modules):
+                state = f"{package.name} {package.version} is installed, and no other package needs it."
+                yield self.installing((), [package.name], state)
+
+    @cached_property
+    def _frames(self) -> list[str]:
+        return re.findall(r'^ *File "(.+)", line', self._scene.output, re.MULTILINE)
 
     def damaged_files(self) -> Iterator[Variation]:
         """Yield one variation for each package that has files which are gone or are not as they were installed."""
@@ -159,10 +199,11 @@ class InstalledPackages:
 
     def newer_releases(self) -> Iterator[Variation]:
         """Yield an upgrade of the packages in which the error arose, for bounds that nobody declared."""
-        frames = re.findall(r'^ *File "(.+)", line', self._scene.output, re.MULTILINE)[-1:]
         ending = self._scene.output.strip().rpartition("\n")[2]
         named = [found for found in self._environment.distributions if has_word(ending, found.name.replace("-", "_"))]
-        for package in list(dict.fromkeys(filter(None, (*named, *map(self.owner_of, frames)))))[:_MOST_UPGRADED]:
+        for package in list(dict.fromkeys(filter(None, (*named, *map(self.owner_of, self._frames[-1:])))))[
+            :_MOST_UPGRADED
+        ]:
             # A GPU package's next release is gigabytes, and may be built for another GPU.
             if package.installer != "conda" and not any(each.includes(package.name) for each in packages().values()):
                 state = f"{package.name} {package.version} is installed."
@@ -247,8 +288,8 @@ def _read_record(package: Distribution) -> list[_Recorded]:
     return [
         _Recorded(
             os.path.normpath(os.path.join(folder, row[0])),
-            # Installers rewrite scripts and metadata, conda rewrites its prefix in files, and bytecode comes and goes.
-            "" if re.search(r"^\.\./|\.dist-info/|\.pyc$", row[0]) or package.installer == "conda" else row[1],
+            # conda rewrites its prefix in files.
+            "" if _REWRITTEN.search(row[0]) or package.installer == "conda" else row[1],
             int(row[2]) if row[2].isdigit() else -1,
             installed_at,
         )

@@ -4,19 +4,21 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
 from gpuup.catalog.finding import Finding
 from gpuup.experiment.running import TrialProgram
+from gpuup.support.files import text_of
 from gpuup.support.text import format_size
 
 _LITTLE_ROOM = 1 << 30
 _FEW_INODES = 1000
 
 
-class Scene(Struct, frozen=True, kw_only=True):
+class Scene(Struct, frozen=True, kw_only=True, dict=True):
     program: TrialProgram
     output: str
     findings: tuple[Finding, ...]  # They are doctor's and explain's.
@@ -27,6 +29,11 @@ class Scene(Struct, frozen=True, kw_only=True):
         errors = [finding for finding in self.findings if finding.severity == "error"]
         texts = (self.output, *(text for finding in errors for text in (finding.summary, *finding.evidence)))
         return len(word) > 2 and any(has_word(text, word) for text in texts)
+
+    @cached_property
+    def code(self) -> str:
+        """Return the command's words and the text of its scripts."""
+        return "\n".join((*self.program.words, *map(text_of, self.program.scripts)))
 
 
 def has_word(text: str, word: str) -> bool:

@@ -38,7 +38,6 @@ _MAY_RAISE_LIMITS = 1 << 24  # This is CAP_SYS_RESOURCE.
 def whole_variables(scene: Scene) -> Iterator[Variation]:
     program = scene.program
     known = read_variables(program.variables)
-    code = "\n".join((*program.words, *map(text_of, program.scripts)))
     origins = _origins(scene, list(program.variables))
     for name, value in program.variables.items():
         if name in SEARCH_PATHS or (name == "HOME" and os.path.isdir(value)):
@@ -55,7 +54,7 @@ def whole_variables(scene: Scene) -> Iterator[Variation]:
             variables={name: None},
             is_suspect=scene.names(name)
             or ("_" in name and scene.names(name.lower()))
-            or (len(name) > 2 and has_word(code, name)),
+            or (len(name) > 2 and has_word(scene.code, name)),
             try_alone=name in known or scene.names(name),
             finer=partial(_parts_of, scene, name) if is_shown else tuple,
         )
