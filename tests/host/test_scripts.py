@@ -8,11 +8,16 @@ import pytest
 
 from gpuup.catalog.build_needs import needs
 from gpuup.catalog.systems import repositories, rocm_packages, systems
-from gpuup.host import shell
+from gpuup.host import apply, shell
 from gpuup.host.distribution import find_system
+from gpuup.host.plan import HostOrder
+from gpuup.host.planning import plan_host
 from gpuup.host.setup import STANDARD_OUTPUT
+from gpuup.host.subject import read_subject
+from gpuup.report.terminal import Terminal
 from gpuup.support.errors import GpuupError
 from gpuup.survey.machine.facts import Host
+from gpuup.survey.snapshot import MachineChoice
 from tests.helpers.machines import Sysroot
 from tests.helpers.real_parts import require
 from tests.host.planned import advice, commands, fresh, planned
@@ -119,6 +124,14 @@ def test_the_command_writes_a_script(here, tmp_path):
     ran = here("host", "--for-gpu", "T4", "--for-os", "Ubuntu 22.04.4 LTS", "--script", ODD)
     assert (ran.status, "sudo sh 'it'" in ran.stdout) == (0, True)
     assert here("host", "--for-gpu", "T4", "--for-os", "ubuntu22.04", "--script").stdout == (tmp_path / ODD).read_text()
+
+
+def test_a_refusal_of_sudo_says_that_nothing_was_changed(monkeypatch):
+    monkeypatch.setattr(apply, "sudo_words", lambda: ["false"])
+    monkeypatch.setattr(apply.shutil, "which", lambda name: name)
+    plan = plan_host(*read_subject(MachineChoice(for_gpus=("T4",)), "ubuntu 24.04", here=False), HostOrder())
+    with pytest.raises(GpuupError, match="sudo refused, and nothing was changed"):
+        apply.apply_plan(plan, Terminal(yes=True))
 
 
 def test_the_json(here):

@@ -33,7 +33,7 @@ def plan_driver(draft: Draft, gpus: Sequence[Gpu]) -> None:
     elif not has_dkms:
         _advise_newer_kernel(draft, gpus)
     if idle:
-        _wake(draft, idle)
+        _plan_idle_gpus(draft, idle)
 
 
 def plan_software(draft: Draft, gpus: Sequence[Gpu]) -> None:
@@ -63,17 +63,13 @@ def _first_kernel(gpu: Gpu) -> str:
     return target_info(gpu.target or "").first_kernel or ""
 
 
-def _kernel(draft: Draft) -> str:
-    return draft.host.kernel or (draft.system.kernel if draft.system else "")
-
-
 def _kernel_is_too_old(draft: Draft, gpu: Gpu, *, is_idle: bool) -> bool:
     needed = version_numbers(_first_kernel(gpu))
     if draft.system and draft.system.family == "rhel":
         # Its drivers are backported, so only a failure tells. Without a real machine, AMD's advice stands.
         is_recent = needed > (5, 14) and not gpu.integrated
         return is_idle and is_recent and (gpu.driver is None or draft.snapshot.origin == "described")
-    running = version_numbers(_as_mainline(draft, _kernel(draft)))
+    running = version_numbers(_as_mainline(draft, draft.kernel))
     return bool(running) and running < needed
 
 
@@ -91,16 +87,14 @@ def _advise_newer_kernel(draft: Draft, gpus: Sequence[Gpu]) -> None:
         return
     for gpu in gpus:
         wanted = system.supported_kernels.get(gpu.target or "", "")
-        if () < version_numbers(_kernel(draft)) < version_numbers(wanted):
+        if () < version_numbers(draft.kernel) < version_numbers(wanted):
             text = f"AMD supports the {gpu.name} only from Linux {wanted} on. If it misbehaves, install a newer kernel:"
             draft.say("warning", text, (*draft.sudo, "apt-get", "install", *system.newer_kernel.packages))
 
 
 def _update_driver(draft: Draft, gpus: Sequence[Gpu], gpu: Gpu, *, works: bool) -> None:
     needed, system = _first_kernel(gpu), draft.system
-    reason = (
-        f"The {gpu.name} needs the driver of Linux {needed}, and this system has {_kernel(draft) or 'an older one'}."
-    )
+    reason = f"The {gpu.name} needs the driver of Linux {needed}, and this system has {draft.kernel or 'an older one'}."
     newer = system.newer_kernel if system else None
     is_instinct = target_info(gpu.target or "").family.startswith("CDNA")
     if any(_reaches(_as_mainline(draft, kernel), needed) for kernel in draft.facts.kernels):
@@ -150,7 +144,7 @@ def _lacks_module(draft: Draft) -> bool:
     return draft.facts.modules is not None and "amdgpu" not in draft.facts.modules
 
 
-def _wake(draft: Draft, idle: Sequence[Gpu]) -> None:
+def _plan_idle_gpus(draft: Draft, idle: Sequence[Gpu]) -> None:
     """For cards that ROCm cannot see."""
     for gpu in idle:
         if gpu.driver not in (None, "amdgpu"):

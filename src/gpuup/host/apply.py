@@ -24,7 +24,7 @@ def apply_plan(plan: HostPlan, dialog: Dialog) -> str:
     warnings = [f"# {advice.severity}: {advice.text}" for advice in plan.advice if advice.severity != "note"]
     dialog.require_consent(f"Make these changes to this {plan.system}, as root?", [*lines, *warnings])
     if sudo and not (outcome := run([*sudo, "true"], timeout=None, keep_terminal=True)).ok:
-        raise GpuupError("sudo refused, and nothing was resumabled", details=outcome.last_lines(3), hint=_SCRIPT_HINT)
+        raise GpuupError("sudo refused, and nothing was changed", details=outcome.last_lines(3), hint=_SCRIPT_HINT)
     with Resumable(state_folder() / "host", dialog) as resumable:
         try:
             resumable.apply(plan.steps)

@@ -36,6 +36,11 @@ class Draft:
         return () if self.host.is_root else ("sudo",)
 
     @property
+    def kernel(self) -> str:
+        """The running release, or else the one that the distribution comes with."""
+        return self.host.kernel or (self.system.kernel if self.system else "")
+
+    @property
     def rebuild_initramfs(self) -> tuple[str, ...]:
         return _REBUILD_INITRAMFS[self.manager or "dnf"]
 
@@ -76,8 +81,8 @@ class Draft:
         *options: str,
         replaces: bool = False,
         upgrades: bool = False,
-    ) -> bool:
-        """Whether any of the packages is missing. With `upgrades`, those that are installed count as missing."""
+    ) -> None:
+        """Add a step for the packages that are missing. With `upgrades`, those that are installed count as missing."""
         assert self.manager is not None
         missing = tuple(package for package in self.filled(packages) if upgrades or not self.has(package))
         if missing:
@@ -92,7 +97,6 @@ class Draft:
                 lists_are_fresh=any(isinstance(last, InstallSystemPackages) for last in self.steps[-1:]),
             )
             self.steps.append(step)
-        return bool(missing)
 
     def _values(self) -> dict[str, str]:
         if self.system is None:

@@ -50,8 +50,7 @@ def plan_software(draft: Draft, gpus: Sequence[Gpu]) -> None:
 
 def _plan_kernel(draft: Draft, gpu: Gpu) -> None:
     """Add what a GPU without a driver needs."""
-    system, needed = draft.system, target_info(gpu.target or "").first_kernel
-    running = draft.host.kernel or (system.kernel if system else "")
+    system, running, needed = draft.system, draft.kernel, target_info(gpu.target or "").first_kernel
     if needed is None:
         draft.say("error", f"gpuup knows no distribution's kernel that drives the {gpu.name}. See dgpu-docs.intel.com.")
     elif running and version_numbers(running) < version_numbers(needed):

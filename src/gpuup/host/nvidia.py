@@ -66,8 +66,7 @@ def _plan_module(draft: Draft, gpus: Sequence[Gpu]) -> None:
 def _drives(gpus: Sequence[Gpu], branch: int, module: str | None) -> bool:
     infos = [target_info(gpu.target or "") for gpu in gpus]
     return all(
-        (info.first_driver or 0) <= branch <= (info.last_driver or branch)
-        and (module is None or not info.modules or module in info.modules)
+        not info.driver_needed(branch) and (module is None or not info.modules or module in info.modules)
         for info in infos
     )
 

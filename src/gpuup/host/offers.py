@@ -8,20 +8,20 @@ from gpuup.host.repositories import add_repository
 from gpuup.host.steps import EnableDebianArchive, RootCommand
 
 
-def take_offer(draft: Draft, title: str, reason: str, offer: Offer, *, replaces: bool = False) -> bool:
-    """Installs the offer's packages and what comes before them. Whether anything was missing.
+def take_offer(draft: Draft, title: str, reason: str, offer: Offer, *, replaces: bool = False) -> None:
+    """Installs the offer's packages and what comes before them.
 
     What it `replaces` may have the same names, in another version.
     """
     present = [package for package in draft.filled(offer.packages) if package in draft.facts.packages]
     if not replaces and all(map(draft.has, draft.filled(offer.packages))):
-        return False
+        return
     prepare_offer(draft, offer, replaces=replaces)
     if replaces and present and draft.manager == "dnf" and not offer.stream:
         command = ("dnf", "distro-sync", "-y", "--allowerasing", *present)
         why = "`dnf install` never goes back to an older version."
         draft.steps.append(RootCommand(title="Move to that branch", reason=why, command=command))
-    return draft.install(title, reason, offer.packages, replaces=replaces, upgrades=replaces)
+    draft.install(title, reason, offer.packages, replaces=replaces, upgrades=replaces)
 
 
 def prepare_offer(draft: Draft, offer: Offer, *, replaces: bool = False) -> None:
