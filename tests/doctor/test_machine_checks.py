@@ -178,6 +178,12 @@ def test_what_cuinit_answers(answer, cause):
     only(examined(["H100"], TORCH, cuda=answer), cause)
 
 
+def test_the_path_of_a_libcuda_to_preload_is_not_taken_for_a_pattern():
+    lost = stack("torch", failures=(missing("libcuda.so.1", elsewhere=("/opt/lib[64]/libcuda.so.1",)),))
+    found = only(examined(["H100"], lost, cuda=RuntimeAnswer(failure="it is not found")), "libcuda-missing")
+    assert found.remedies[0].preload == {"torch": ("/opt/lib[[]64]/libcuda.so.1",)}
+
+
 def test_an_old_driver_counts_unless_a_compatibility_package_makes_up_for_it():
     old = machine("A100", driver="535.183.01")
     assert "580" in only(examined(old, TORCH), "driver-too-old").fix

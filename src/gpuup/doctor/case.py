@@ -59,6 +59,11 @@ class Case:
         gpus = [gpu for gpu in self.visible if gpu.vendor == vendor and vendor in self.vendors] or self.gpus(vendor)
         return [gpu for gpu in gpus if not gpu.integrated] or gpus
 
+    @property
+    def first_gpu(self) -> Gpu | None:
+        """The working GPU that a finding names. None if this machine computes on none."""
+        return self.working_gpus(min(self.vendors))[0] if self.vendors else None
+
     def working_targets(self, vendor: Vendor | None) -> dict[str | None, Gpu]:
         """Return one working GPU for each target that the runtime will look for."""
         return {target_id(gpu, self.variables): gpu for gpu in self.working_gpus(vendor)}

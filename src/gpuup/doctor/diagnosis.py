@@ -41,10 +41,10 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
         )
 
 
-def diagnosis_of(snapshot: Snapshot, *, log: str = "") -> Diagnosis:
+def diagnosis_of(snapshot: Snapshot) -> Diagnosis:
     environment = snapshot.environment
     return Diagnosis(
-        findings=diagnose(snapshot, log=log),
+        findings=diagnose(snapshot),
         gpus=snapshot.gpus,
         nvidia_driver=snapshot.nvidia_driver,
         cuda=snapshot.cuda,

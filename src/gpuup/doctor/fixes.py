@@ -145,10 +145,11 @@ def or_replan(case: Case, fix: Fix, stack: Stack) -> Fix:
     return fix.otherwise(*replan(case, [stack.framework], "").remedies)
 
 
-def preloading(case: Case, stack: Stack, paths: Sequence[str]) -> Remedy:
+def preloading(case: Case, stacks: Sequence[Stack], paths: Sequence[str]) -> Remedy:
     """Return a remedy whose paths start at site-packages where they can, so that it holds in a clone too."""
     own = "".join(f"{folder}/" for folder in case.site_packages[:1])
-    return Remedy(preload={stack.framework: tuple(glob.escape(path.removeprefix(own)) for path in paths)})
+    patterns = tuple(glob.escape(path.removeprefix(own)) for path in paths)
+    return Remedy(preload={stack.framework: patterns for stack in stacks})
 
 
 def change_packages(

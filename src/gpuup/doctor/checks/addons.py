@@ -19,9 +19,8 @@ _NUMBERED_LIKE_CUDA = re.compile(r"lib(?:cudart|cublas|nvrtc)\.so\.(\d+)")
 def addon_builds(case: Case) -> Iterator[Finding]:
     for addon in case.around.addons:
         host = case.stack(addon.host) if addon.host else None
-        if case.vendors and (
-            not addon.host or (host and host.vendor in case.vendors)
-        ):  # Else its framework is at fault.
+        is_framework_at_fault = addon.host and not (host and host.vendor in case.vendors)
+        if case.vendors and not is_framework_at_fault:
             yield from _faults(case, addon)
 
 

@@ -8,10 +8,7 @@ from gpuup.catalog.packages import package_record
 from gpuup.catalog.terms import Vendor
 from gpuup.catalog.vendors import vendor_record
 from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, titles
-from gpuup.doctor.fixes import (
-    gpuup_command,
-    replan,
-)
+from gpuup.doctor.fixes import gpuup_command, replan
 from gpuup.survey.environment.evidence import Kernels, Stack
 from gpuup.survey.machine.facts import Gpu
 
@@ -66,16 +63,10 @@ def gpu_gone(case: Case) -> Iterator[Finding]:
 
 
 def wrong_vendor(case: Case) -> Iterator[Finding]:
-    present = {gpu.vendor for gpu in case.snapshot.gpus}
+    present, gpu = {gpu.vendor for gpu in case.snapshot.gpus}, case.first_gpu
     for stack in case.stacks:
-        if (
-            stack.vendor is None
-            or stack.vendor in present
-            or not case.vendors
-            or case.settings.is_for_cpu(stack.framework)
-        ):
+        if gpu is None or stack.vendor is None or stack.vendor in present or case.settings.is_for_cpu(stack.framework):
             continue
-        gpu = case.working_gpus(min(case.vendors))[0]
         cause = vendor_record(stack.vendor).causes.get(f"build_on_{gpu.vendor}")
         yield finding(
             cause or package_record(stack.framework).causes.get("cpu_build", "no-gpu"),
@@ -98,7 +89,7 @@ def cpu_build_finding(
 ) -> Iterator[Finding]:
     """Yield a finding if this is a CPU build beside a GPU. The GPU's name completes `start`."""
     cause = package_record(stack.framework).causes.get("cpu_build")
-    if stack.vendor or stack.build is None or not case.vendors or not cause:
+    if stack.vendor or stack.build is None or case.first_gpu is None or not cause:
         return
     if not any(build.vendor in case.vendors for build in builds(stack.framework)):
         return
@@ -107,7 +98,7 @@ def cpu_build_finding(
     is_meant = settings.is_for_cpu(stack.framework) or (is_helper and stack.framework not in settings.verified)
     yield finding(
         cause,
-        f"{start} {case.working_gpus(min(case.vendors))[0].name}",
+        f"{start} {case.first_gpu.name}",
         *evidence,
         fix=replan(case, [stack.framework], "Install the build for this GPU:").after(*first),
         severity="note" if is_meant else "error",

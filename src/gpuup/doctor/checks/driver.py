@@ -34,7 +34,7 @@ def no_gpu(case: Case) -> Iterator[Finding]:
 
 def kernel_complaints(case: Case) -> Iterator[Finding]:
     """The kernel's own words, where a GPU is out of action."""
-    if not case.around.kernel_messages or not any(all_stranded(case, vendor) for vendor in case.vendors):
+    if not case.around.kernel_messages or not any(none_usable(case, vendor) for vendor in case.vendors):
         return
     from gpuup.explain.reading import explain_text
 
@@ -46,7 +46,6 @@ def kernel_complaints(case: Case) -> Iterator[Finding]:
 
 def held_by_another_driver(case: Case) -> Iterator[Finding]:
     for vendor in sorted(case.vendors):
-        stranded = all_stranded(case, vendor)
         for gpu in distinct_models(case.gpus(vendor)):
             if gpu.driver in ("nouveau", "nova_core", "NovaCore"):
                 text = "Install NVIDIA's driver, which also blacklists this one, and reboot. This prints the steps:"
@@ -62,13 +61,13 @@ def held_by_another_driver(case: Case) -> Iterator[Finding]:
                         "line, and reboot.",
                         reboot=True,
                     ),
-                    severity="error" if stranded else "note",
+                    severity="error" if none_usable(case, vendor) else "note",
                 )
 
 
 def module_not_loaded(case: Case, vendor: Vendor, *, was_installed: bool, evidence: str = "") -> Iterator[Finding]:
     """Yield the reasons why the vendor's kernel module is not running, and then that finding itself."""
-    if case.host.wsl or case.host.jetson or not all_stranded(case, vendor):
+    if case.host.wsl or case.host.jetson or not none_usable(case, vendor):
         return
     record = vendor_record(vendor)
     module, cause = record.kernel_drivers[0], record.causes["module_not_loaded"]
@@ -135,8 +134,7 @@ def _signing_key(case: Case) -> str:
 
 
 def gpu_is_full(case: Case) -> Iterator[Finding]:
-    gpus = [gpu for vendor in sorted(case.vendors) for gpu in case.working_gpus(vendor)]
-    for gpu in gpus[:1]:
+    if gpu := case.first_gpu:
         total, used = gpu.memory_bytes or 0, gpu.memory_used_bytes or 0
         tool = vendor_record(gpu.vendor).process_list_command
         if not gpu.integrated and total - used < min(_LEAST_FREE_MEMORY, total // 10):
@@ -148,7 +146,8 @@ def gpu_is_full(case: Case) -> Iterator[Finding]:
             )
 
 
-def all_stranded(case: Case, vendor: Vendor) -> bool:
+def none_usable(case: Case, vendor: Vendor) -> bool:
+    """Return whether the vendor has GPUs here, and no driver offers one of them to programs."""
     gpus = case.gpus(vendor)
     return bool(gpus) and all(gpu.runtime_index is None for gpu in gpus)
 

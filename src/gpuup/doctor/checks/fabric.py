@@ -5,11 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gpuup.catalog.finding import Finding
 from gpuup.doctor.case import Case, Checks, Fix, finding, listed
-from gpuup.doctor.fixes import (
-    as_root,
-    change_variables,
-    setting,
-)
+from gpuup.doctor.fixes import as_root, change_variables, setting
 from gpuup.survey.machine.facts import RdmaPort
 
 

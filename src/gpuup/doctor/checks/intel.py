@@ -6,7 +6,7 @@ from gpuup.catalog.finding import Finding
 from gpuup.catalog.targets import target_info
 from gpuup.doctor.case import Case, Checks, finding, listed, named, titles
 from gpuup.doctor.checks.access import barred_finding
-from gpuup.doctor.checks.driver import HOST_PLAN, all_stranded, distinct_models
+from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, none_usable
 from gpuup.doctor.checks.visibility import gpus_seen
 from gpuup.doctor.fixes import as_root
 from gpuup.support.text import version_numbers
@@ -38,7 +38,7 @@ def render_node_unreachable(case: Case) -> Iterator[Finding]:
 
 
 def compute_runtime_fails(case: Case) -> Iterator[Finding]:
-    if not case.gpus(_INTEL) or all_stranded(case, _INTEL):
+    if not case.gpus(_INTEL) or none_usable(case, _INTEL):
         return
     stacks = case.stacks_for(_INTEL)
     on_opencl = [stack for stack in stacks if stack.library("libopenvino")]

@@ -114,9 +114,9 @@ def _release(package: Distribution) -> tuple[int, ...]:
 
 def plugin_missing(case: Case) -> Iterator[Finding]:
     stack, jaxlib = case.stack("jax"), case.package("jaxlib")
-    if stack is None or not case.vendors:
+    gpu, driver = case.first_gpu, case.snapshot.nvidia_version
+    if stack is None or gpu is None:
         return
-    gpu, driver = case.working_gpus(min(case.vendors))[0], case.snapshot.nvidia_version
     record = vendor_record(gpu.vendor)
     name, remedies = f"jax-{record.platform}*", []
     where = ""

@@ -165,7 +165,7 @@ def _point_to(case: Case, stack: Stack, copies: Sequence[str]) -> Fix:
     return Fix(
         f"Put {listed(folders)} on LD_LIBRARY_PATH, or let --fix have the environment load them.",
         (shell_line("LD_LIBRARY_PATH", value),),
-        (preloading(case, stack, copies), Remedy(shell_variables={"LD_LIBRARY_PATH": value})),
+        (preloading(case, [stack], copies), Remedy(shell_variables={"LD_LIBRARY_PATH": value})),
     )
 
 
@@ -214,7 +214,7 @@ def _remedy_for_unfit(case: Case, stack: Stack, failure: Failure, better: str | 
         return _old_libstdcxx(case, stack, taken, better)
     if taken and taken.via in _BY_VARIABLE and (better or problem.trouble != "version"):
         fix = take_off_path(case, taken.via, [taken.path if taken.via == "LD_PRELOAD" else os.path.dirname(taken.path)])
-        first = [preloading(case, stack, [better])] if better and taken.via == "LD_LIBRARY_PATH" else []
+        first = [preloading(case, [stack], [better])] if better and taken.via == "LD_LIBRARY_PATH" else []
         return "shadowed-library", fix.after(*first)
     if better:
         return "shadowed-library", _point_to(case, stack, [better])
@@ -240,7 +240,7 @@ def _old_libstdcxx(case: Case, stack: Stack, taken: TakenLibrary, better: str | 
     if is_own or re.search("conda|mamba|miniforge", taken.path):
         prefix = os.path.dirname(os.path.dirname(taken.path))
         command = f"{conda_program(case)} install -p {shlex.quote(prefix)} -c conda-forge 'libstdcxx-ng>=13'"
-        remedies = (preloading(case, stack, [better]),) if better else ()
+        remedies = (preloading(case, [stack], [better]),) if better else ()
         return "conda-old-libstdcxx", Fix("Update conda's copy:", (command,), remedies)
     if better:
         return "libstdcxx-too-old", _point_to(case, stack, [better])
@@ -274,7 +274,7 @@ def displaced_libraries(case: Case) -> Iterator[Finding]:
             via, names = displaced[0].via, listed((library.name for library in displaced), 3)
             places = [each.path if via == "LD_PRELOAD" else os.path.dirname(each.path) for each in displaced]
             fix = take_off_path(case, via, places)
-            own = preloading(case, stack, [library.shadowed[0] for library in displaced])
+            own = preloading(case, [stack], [library.shadowed[0] for library in displaced])
             yield finding(
                 "shadowed-library",
                 f"{stack.title} loads {names} from {listed(places)}, not its own",

@@ -4,14 +4,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from gpuup.catalog.builds import releases
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.targets import OVERRIDE_VARIABLE
 from gpuup.catalog.terms import Severity
-from gpuup.catalog.vendors import vendors, visibility_variables
+from gpuup.catalog.vendors import is_runtime_distribution, visibility_variables
 from gpuup.doctor.case import Case, Checks, Fix, finding, listed
 from gpuup.doctor.fixes import (
     change_packages,
@@ -172,7 +171,6 @@ def _ceilings(framework: str, version: str) -> Iterator[tuple[str, str]]:
 
 
 def requirements_unmet(case: Case) -> Iterator[Finding]:
-    runtime_wheels = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions] + ["cuda-*"]
     for stack in case.stacks:
         package, record = case.package(stack.package), package_record(stack.framework)
         if package is None or package.installer == "conda":
@@ -182,7 +180,7 @@ def requirements_unmet(case: Case) -> Iterator[Finding]:
         if not package.requires and any(library.path.startswith(case.site_packages) for library in stack.libraries):
             lacking += [(name, "", None) for name in record.imports if not case.package(name)]
         for name, specifier, found in lacking:
-            is_vendors = any(fnmatchcase(name, pattern) for pattern in runtime_wheels)
+            is_vendors = is_runtime_distribution(name) or name.startswith("cuda-")
             # Other checks tell whether the compiled part fits, and whether the vendor's libraries load.
             if name == record.compiled_part or (is_vendors and (found is None or stack.vendor not in case.vendors)):
                 continue
@@ -272,7 +270,7 @@ def hook_is_old(case: Case) -> Iterator[Finding]:
     if names and case.snapshot.origin == "live" and has_old_hook(case.site_packages[0]):
         yield finding(
             "wrong-gfx-override" if any(OVERRIDE_VARIABLE in name for name in names) else "visible-devices-hides-gpu",
-            f"An earlier gpuup's start-up hook sets {listed(names)} whatever card is there",
+            f"an earlier gpuup's start-up hook sets {listed(names)} whatever card is there",
             fix=Fix("Its owner replaces the hook by verifying:", (gpuup_command(case, "verify"),)),
             severity="warning",
         )

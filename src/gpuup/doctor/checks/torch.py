@@ -86,8 +86,9 @@ def extension_unfit(case: Case) -> Iterator[Finding]:
 
 
 def _wanted_torch(case: Case, extension: Extension) -> str:
-    package = case.package(extension.name)
-    pins = (re.match(r"torch\s*\(?\s*(==[^;)\s]+)", text) for text in (package.requires if package else ()))
+    if (package := case.package(extension.name)) is None:
+        return ""
+    pins = (re.match(r"torch\s*\(?\s*(==[^;)\s]+)", text) for text in package.requires)
     return next((f"It asks for torch{pin[1]}." for pin in pins if pin), "")
 
 

@@ -10,7 +10,7 @@ from gpuup.catalog.targets import target_info
 from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, titles
 from gpuup.doctor.checks.access import barred_finding, groups_to_join
 from gpuup.doctor.checks.collectives import joins_gpus
-from gpuup.doctor.checks.driver import HOST_PLAN, all_stranded, distinct_models, is_confined, module_not_loaded
+from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, is_confined, module_not_loaded, none_usable
 from gpuup.doctor.fixes import as_root, change_variables, replan
 from gpuup.support.text import version_numbers
 from gpuup.survey.machine.facts import Gpu
@@ -25,7 +25,7 @@ def amdgpu_not_loaded(case: Case) -> Iterator[Finding]:
 
 def amdgpu_without_modesetting(case: Case) -> Iterator[Finding]:
     options = [option for option in case.host.kernel_options if option in ("nomodeset", "amdgpu.modeset=0")]
-    if options and all_stranded(case, "amd"):
+    if options and none_usable(case, "amd"):
         yield finding(
             "amdgpu-nomodeset",
             f"the kernel was started with {options[0]}, which keeps amdgpu off every GPU",

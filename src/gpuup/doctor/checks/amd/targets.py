@@ -45,7 +45,7 @@ def integrated_gpu_in_the_way(case: Case) -> Iterator[Finding]:
         else f"the integrated {named(integrated)} is visible beside the {named(discrete[0])}",
         f"{titles(unserved)} has no code for it, and some HIP releases then fail on every GPU." if unserved else "",
         fix=change_variables(case, changes, "Hide the integrated GPU."),
-        severity="error" if is_first and (unserved or stacks) else "warning",
+        severity="error" if is_first and stacks else "warning",
         stacks=stacks,
     )
 
@@ -123,10 +123,8 @@ def _advice(case: Case, stack: Stack, gpu: Gpu, kernels: Kernels) -> tuple[str, 
         fix = change_variables(case, {name: override_value(kernels.override)}, text)
         return "gfx-override-needed", fix.otherwise(*afresh.remedies)
     if any(base_target(built) == base_target(kernels.target) and ":" in built for built in kernels.built_for):
-        is_set = "HSA_XNACK" in case.variables
-        return "xnack-mismatch", change_variables(case, {"HSA_XNACK": None}).otherwise(
-            *afresh.remedies
-        ) if is_set else afresh
+        unset = change_variables(case, {"HSA_XNACK": None}).otherwise(*afresh.remedies)
+        return "xnack-mismatch", unset if "HSA_XNACK" in case.variables else afresh
     return None
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from gpuup.catalog.drivers import branch_of
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.targets import target_info
 from gpuup.catalog.terms import Severity
 from gpuup.doctor.case import Case, Checks, finding, listed, named, nvidia_cards, titles
 from gpuup.doctor.checks.access import barred_finding, groups_to_join
-from gpuup.doctor.checks.driver import HOST_PLAN, all_stranded, distinct_models, is_confined, module_not_loaded
+from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, is_confined, module_not_loaded, none_usable
 from gpuup.doctor.fixes import as_root, change_variables, path_starting_with
-from gpuup.support.text import version_numbers
 
 
 def nvidia_not_loaded(case: Case) -> Iterator[Finding]:
@@ -23,9 +23,9 @@ def nvidia_driver_unfit(case: Case) -> Iterator[Finding]:
     driver = case.snapshot.nvidia_driver
     if driver is None or case.host.wsl or case.host.jetson:
         return
-    branch = next(iter(version_numbers(driver.version)), 0)
+    branch = branch_of(driver.version)
     fix = as_root("Install a driver that supports it, and reboot. This prints the steps:", HOST_PLAN, reboot=True)
-    severity: Severity = "error" if all_stranded(case, "nvidia") else "warning"
+    severity: Severity = "error" if none_usable(case, "nvidia") else "warning"
     for gpu in distinct_models(case.gpus("nvidia")):
         if gpu.runtime_index is not None or gpu.target is None or not branch:
             continue
@@ -47,7 +47,7 @@ def nvidia_gpu_refused(case: Case) -> Iterator[Finding]:
     for gpu in distinct_models(
         [gpu for gpu in case.gpus("nvidia") if gpu.driver is None and gpu.runtime_index is None]
     ):
-        is_alone = all_stranded(case, "nvidia")
+        is_alone = none_usable(case, "nvidia")
         if gpu.pci_address and (is_alone or not is_confined(case)):
             yield finding(
                 "driver-did-not-take-gpu",

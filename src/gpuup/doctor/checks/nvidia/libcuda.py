@@ -13,6 +13,7 @@ from gpuup.doctor.fixes import (
     correct_or_unset,
     package_manager,
     path_starting_with,
+    preloading,
     replan,
     setting,
     system_install,
@@ -39,7 +40,8 @@ def stub_libcuda(case: Case) -> Iterator[Finding]:
     real = next((failure.problem.better for _, failure in seen if failure.problem.better), None)
     if taken and taken.via not in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
         fix = as_root(f"Delete {path}, or take its folder out of /etc/ld.so.conf.d; then:", "sudo ldconfig")
-        fix = fix.after(*_preloading(stacks, real))
+        if real:
+            fix = fix.after(preloading(case, stacks, [real]))
     elif os.path.basename(path) in case.variables.get("LD_PRELOAD", ""):
         fix = take_off_path(case, "LD_PRELOAD", [path])
     else:
@@ -73,9 +75,8 @@ def libcuda_unusable(case: Case) -> Iterator[Finding]:
     if copy:
         folders = path_starting_with(case, "LD_LIBRARY_PATH", os.path.dirname(copy))
         fix = change_variables(case, {"LD_LIBRARY_PATH": folders}, f"Put {os.path.dirname(copy)} on LD_LIBRARY_PATH.")
-        fix = Fix(
-            fix.text, fix.commands, (*_preloading(stacks, copy), Remedy(shell_variables={"LD_LIBRARY_PATH": folders}))
-        )
+        remedies = (preloading(case, stacks, [copy]), Remedy(shell_variables={"LD_LIBRARY_PATH": folders}))
+        fix = Fix(fix.text, fix.commands, remedies)
     elif case.host.wsl:
         fix = Fix("Install NVIDIA's current driver on Windows and run `wsl --shutdown`. Install no driver inside WSL.")
     elif case.host.container:
@@ -225,10 +226,6 @@ def _cuda_failure(case: Case, answer: RuntimeAnswer) -> Finding:
 def _libcuda_failures(case: Case) -> list[tuple[Stack, Failure]]:
     pairs = ((stack, failure) for stack in case.stacks for failure in stack.failures)
     return [(stack, failure) for stack, failure in pairs if failure.problem.name == "libcuda.so.1"]
-
-
-def _preloading(stacks: list[Stack], library: str | None) -> tuple[Remedy, ...]:
-    return (Remedy(preload={stack.framework: (library,) for stack in stacks}),) if library and stacks else ()
 
 
 def _said(answer: RuntimeAnswer) -> str:

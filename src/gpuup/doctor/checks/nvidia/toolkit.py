@@ -145,7 +145,8 @@ def _supply(case: Case, stack: Stack) -> Fix:
     if case.variables.get(variable):
         text = f"{setting(case, variable)} leads {stack.framework} away from the environment's own toolkit. Unset it."
         return change_variables(case, {variable: None}, text).otherwise(*install.remedies)
-    for root in stack.xla.unused_toolkits[:1]:
+    if stack.xla.unused_toolkits:
+        root = stack.xla.unused_toolkits[0]
         flags = f"{case.variables.get('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={root}".strip()
         change = {variable: root} if variable else {"XLA_FLAGS": flags}
         return change_variables(case, change, f"Point XLA to the toolkit in {root}.").otherwise(*install.remedies)
