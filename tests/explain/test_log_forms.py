@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 from gpuup.explain.log_input import PIECE_BYTES
-from gpuup.explain.reading import explain, explain_text
+from gpuup.explain.reading import explain_text, read_log
 from gpuup.support.errors import InputError
 from tests.helpers.logs import SAMPLES, named
 
@@ -49,7 +49,7 @@ def prefixed(text, prefix):
 
 
 def found_in(data):
-    (finding,) = explain(io.BytesIO(data)).findings
+    (finding,) = read_log(io.BytesIO(data)).explain().findings
     return finding.id, finding.values["target"], finding.lines
 
 
@@ -113,14 +113,14 @@ def test_a_notebook_is_read_by_its_outputs():
 
 def test_a_compressed_log_that_breaks_off_is_read_as_far_as_it_goes():
     data = gzip.compress((LOG + "".join(f"step {n}\n" for n in range(9000))).encode())
-    explanation = explain(io.BytesIO(data[:-2000]))
+    explanation = read_log(io.BytesIO(data[:-2000])).explain()
     assert explanation.damage and explanation.findings[0].id == "no-kernels-for-arch"
 
 
 @pytest.mark.parametrize("head", [b"\x89PNG\r\n", b"\x7fELF\x02", b"PK\x03\x04", b"\x1f\x8b\x08broken"])
 def test_what_is_no_log_is_refused(head):
     with pytest.raises(InputError) as refusal:
-        explain(io.BytesIO(head))
+        read_log(io.BytesIO(head)).explain()
     assert refusal.value.hint
 
 
@@ -138,7 +138,7 @@ def test_one_enormous_line_takes_little_memory(tmp_path):
     explain_text("")
     tracemalloc.start()
     try:
-        (finding,) = explain(path).findings
+        (finding,) = read_log(path).explain().findings
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
     finally:
         tracemalloc.stop()

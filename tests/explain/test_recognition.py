@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gpuup.catalog.causes import cause
-from gpuup.explain.reading import explain, explain_text
+from gpuup.explain.reading import explain_text, read_log
 from gpuup.support.files import parse_toml
 from tests.helpers.logs import LOGS, SAMPLES, named
 
@@ -24,7 +24,7 @@ def test_sample_shows_its_cause(name, text):
 
 @pytest.mark.parametrize("path", sorted((LOGS / "recorded").glob("*.log")), ids=lambda path: path.stem)
 def test_recorded_output_shows_its_cause(path):
-    name, explanation = path.stem.partition("+")[0], explain(path)
+    name, explanation = path.stem.partition("+")[0], read_log(path).explain()
     if name == "none":
         assert not explanation.findings and not explanation.shows_failure
     else:
@@ -55,7 +55,7 @@ def test_unrelated_error_is_shown_and_gets_no_cause(text):
     ],
 )
 def test_errors_of_real_rocm_builds(shared, log, name):
-    first = explain(shared / "cases" / "rocm-logs" / f"{log}.log").findings[0]
+    first = read_log(shared / "cases" / "rocm-logs" / f"{log}.log").explain().findings[0]
     assert (first.id, first.certainty) == (name, "certain")
 
 

@@ -28,7 +28,7 @@ def test_the_verdict(results, verdict):
 
 def test_only_work_for_another_machine_succeeds_unproven():
     assert [verdict.exit_status() for verdict in Verdict] == [0, 1, 1]
-    assert [verdict.exit_status(elsewhere=True) for verdict in Verdict] == [0, 1, 0]
+    assert [verdict.is_success(elsewhere=True) for verdict in Verdict] == [True, False, True]
 
 
 def test_a_package_without_a_proof_is_not_proven():

@@ -177,9 +177,5 @@ def load_result(path: Path) -> BenchResult:
     return replace(result, runs=tuple(runs))
 
 
-def save_result(path: Path, result: BenchResult) -> None:
-    stored.save(path, result, version=RESULT_VERSION)
-
-
 def encode_result(result: BenchResult) -> bytes:
     return stored.encode(result, version=RESULT_VERSION)

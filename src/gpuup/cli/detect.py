@@ -4,7 +4,7 @@ import click
 from msgspec import structs
 
 from gpuup.cli.options import machine_options, terminal_options
-from gpuup.report.output.detect import detect_output
+from gpuup.report.output.detect import output_of
 from gpuup.report.page import Page
 from gpuup.report.terminal import Terminal
 from gpuup.survey.look import take_snapshot
@@ -38,5 +38,5 @@ def command(machine: MachineChoice, terminal: Terminal) -> int:
 
         render_machine(page, snapshot, chosen, verbose=terminal.verbose)
 
-    terminal.show(structs.replace(snapshot, gpus=chosen), render, detect_output)
+    terminal.show(structs.replace(snapshot, gpus=chosen), render, output_of)
     return 0

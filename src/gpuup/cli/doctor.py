@@ -70,7 +70,7 @@ def command(
 
     from gpuup.doctor.diagnosis import Diagnosis, diagnosis_of, for_machine
     from gpuup.report.diagnosis import render_all_libraries, render_diagnosis
-    from gpuup.report.output.doctor import doctor_output
+    from gpuup.report.output.doctor import output_of
     from gpuup.survey.environment.absence import not_installed
 
     if absent := sorted(set(frameworks) - {stack.framework for stack in snapshot.stacks}):
@@ -93,7 +93,7 @@ def command(
         )
 
     diagnosis = for_machine(diagnosis_of(snapshot), machine)
-    terminal.show(diagnosis, render, doctor_output)
+    terminal.show(diagnosis, render, output_of)
     return int(diagnosis.has_error)
 
 

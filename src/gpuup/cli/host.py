@@ -60,12 +60,12 @@ def command(
     from gpuup.host.plan import HostOrder
     from gpuup.host.setup import set_up_host
     from gpuup.report.host import render_host
-    from gpuup.report.output.host import host_output
+    from gpuup.report.output.host import output_of
 
     order = HostOrder(rocm=rocm, dkms=dkms, containers=containers, system=for_os)
     setup = set_up_host(machine, order, terminal, script=script, apply=apply)
     if setup.script and not terminal.as_json:
         click.echo(printable(setup.script) if sys.stdout.isatty() else setup.script, nl=False, color=True)
     else:
-        terminal.show(setup, render_host, host_output)
+        terminal.show(setup, render_host, output_of)
     return 0 if setup.ok else 1

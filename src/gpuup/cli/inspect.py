@@ -4,7 +4,6 @@ import functools
 import os
 
 import click
-import msgspec
 
 from gpuup.binaries.inventory import Inventory
 from gpuup.binaries.scan import is_required_somewhere, is_url, scan
@@ -12,7 +11,7 @@ from gpuup.catalog.packages import framework_names
 from gpuup.catalog.terms import Framework
 from gpuup.cli.options import environment_options, machine_options, terminal_options
 from gpuup.report.inventory import render_inspection
-from gpuup.report.output.inspect import Output
+from gpuup.report.output.inspect import output_of
 from gpuup.report.terminal import Terminal
 from gpuup.support.errors import InputError
 from gpuup.survey.environment.facts import Environment, EnvironmentChoice
@@ -73,7 +72,7 @@ def command(
     has_code = any(file.targets or file.unread or file.kpack_paths for file in inventory.files) or inventory.unseen
     is_asked = has_code or machine != MachineChoice()
     inspection = inspection_of(inventory, snapshot if is_asked else None, machine.devices, framework)
-    terminal.show(inspection, functools.partial(render_inspection, verbose=terminal.verbose), output=_output_of)
+    terminal.show(inspection, functools.partial(render_inspection, verbose=terminal.verbose), output_of)
     return _exit_status(inspection)
 
 
@@ -119,7 +118,3 @@ def _exit_status(inspection: Inspection) -> int:
         return 2
     is_served = not inspection.all_hidden and all(verdict.serves for verdict in inspection.verdicts)
     return int(bool(inspection.problems) or not is_served)
-
-
-def _output_of(inspection: Inspection) -> Output:
-    return msgspec.convert(inspection, Output, from_attributes=True)

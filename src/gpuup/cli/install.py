@@ -87,6 +87,7 @@ def _words_as_given(context: click.Context) -> list[str]:
         if context.get_parameter_source(str(parameter.name)) is not ParameterSource.COMMANDLINE:
             continue
         option = [parameter.opts[-1]] if isinstance(parameter, click.Option) else []
-        for item in value if isinstance(value, tuple) else [value]:
+        items = value if isinstance(value, tuple) else [value]
+        for item in items:
             words += option if isinstance(item, bool) else [*option, str(item)]
     return words

@@ -37,9 +37,6 @@ class WriteTool(Step, frozen=True, kw_only=True):
                 shutil.copy(Path(__file__).with_name(script), folder / "set-up")
             (folder / "set-up" / "requirements.txt").write_text("".join(f"{line}\n" for line in _requirements()))
 
-    def still_done(self) -> bool:
-        return False
-
 
 def add_dependencies(file: Containerfile) -> None:
     """Add gpuup's dependencies, `UV` among them. They seldom change, so their layer comes before the large ones."""

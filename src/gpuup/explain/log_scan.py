@@ -234,7 +234,8 @@ class _Window:
 
     def find(self, template: str) -> Sighting | None:
         pattern = expression(template)
-        for text, starts in [*self._readings, self._alone] if "{:$" in template else self._readings:
+        readings = [*self._readings, self._alone] if "{:$" in template else self._readings
+        for text, starts in readings:
             if not pattern.search(text):
                 continue
             own_start, own_end = starts[self._hit], starts[self._hit + 1]

@@ -56,7 +56,8 @@ def landmarks(template: str) -> tuple[tuple[bytes, ...], ...]:
     """Groups of squeezed texts: every match holds one text of each. The longest, and so rarest, comes first."""
     runs = [[b""]]
     for position, part in enumerate(_FIELD.split(template)):
-        spellings = [squeeze(text.encode()) for text in (_choices(part) if position % 2 else [part])]
+        texts = _choices(part) if position % 2 else [part]
+        spellings = [squeeze(text.encode()) for text in texts]
         if spellings and len(runs[-1]) * len(spellings) <= _MOST_SPELLINGS:
             runs[-1] = [start + end for start in runs[-1] for end in spellings]
         else:

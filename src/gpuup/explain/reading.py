@@ -157,20 +157,14 @@ def _machine_of(known: Mapping[str, str]) -> MachineFacts:
     return MachineFacts(contexts={vendor.name: vendor.name == maker for vendor in vendors()} if maker else {})
 
 
-def explain(
-    source: Path | IO[bytes], *, confirmed: Sequence[Finding] | None = None, known: Mapping[str, str] | None = None
+def explain_text(
+    text: str, *, confirmed: Sequence[Finding] | None = None, known: Mapping[str, str] | None = None
 ) -> Explanation:
     """Return the causes of the errors in a log.
 
     `confirmed` is what doctor found on the log's machine: it chooses among a message's causes. `known` holds values
     that the log may lack, such as `target`, `framework` and `recipe`.
     """
-    return read_log(source).explain(confirmed, known=known)
-
-
-def explain_text(
-    text: str, *, confirmed: Sequence[Finding] | None = None, known: Mapping[str, str] | None = None
-) -> Explanation:
     return read_text(text).explain(confirmed, known=known)
 
 

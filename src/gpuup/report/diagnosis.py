@@ -47,10 +47,8 @@ def build_of(stack: Stack) -> str:
         return "an editable install, whose files were not read" if stack.editable else "files not found"
     if stack.vendor is None:
         return "CPU build"
-    runtime = (stack.runtime and startup_of(stack.framework, stack.vendor, stack.build).runtime_title) or vendor_record(
-        stack.vendor
-    ).platform_title
-    return " ".join(filter(None, (runtime, stack.runtime, "build")))
+    own_title = stack.runtime and startup_of(stack.framework, stack.vendor, stack.build).runtime_title
+    return " ".join(filter(None, (own_title or vendor_record(stack.vendor).platform_title, stack.runtime, "build")))
 
 
 def _closing(diagnosis: Diagnosis, options: Sequence[str] | None) -> str:

@@ -84,8 +84,8 @@ def _render_success(page: Page, installation: Installation) -> None:
     page.text(f"Installed {installation.plan.summary or 'the packages'} in {place}. {verdict}")
     for name, value in installation.plan.env.items():
         page.labelled("set", f"{name}={value}")
-    for lock in installation.locks[-1:]:
-        page.labelled("lock", _short(lock))
+    if installation.locks:
+        page.labelled("lock", _short(installation.locks[-1]))
     if installation.environment not in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")):
         page.verbatim(f"{'use':{LABEL_WIDTH}}{shlex.join(_way_in(installation.environment))}")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuup.report.page import LABEL_WIDTH, Page
 from gpuup.support.text import count
-from gpuup.verification.judge import library_lines, shortened
+from gpuup.verification.judge import library_lines, without_middle
 from gpuup.verification.result import NO_DEVICE, Check, Result
 
 _OUTPUT_LINES = 8
@@ -16,7 +16,7 @@ def render_results(page: Page, results: Sequence[Result], *, verbose: bool = Fal
     for result in results:
         page.labelled(result.status, _headline(result))
         if result.message:
-            page.text(result.message if verbose else shortened(result.message), indent=LABEL_WIDTH)
+            page.text(result.message if verbose else without_middle(result.message), indent=LABEL_WIDTH)
         if verbose:
             _render_every_check(page, result.checks)
         elif result.status in ("passed", "failed"):
@@ -74,7 +74,7 @@ def _telling_lines(result: Result) -> list[str]:
     failures = [check for check in result.checks if check.status == "failed"]
     if result.status != "failed" or all(check.wrong_numbers for check in failures):
         return []
-    shown = [shortened(result.message), *(check.message for check in failures if check.ended_process)]
+    shown = [without_middle(result.message), *(check.message for check in failures if check.ended_process)]
     lines = [line for line in library_lines(result.output) if not any(line[-80:] in message for message in shown)]
     # The cause of a crash is among the last lines, unless an earlier error led to it.
     if all(check.wrong_numbers or check.ended_process for check in failures):

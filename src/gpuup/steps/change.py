@@ -316,20 +316,22 @@ class Change(Context):
 def recover(prefix: Path, dialog: Dialog) -> None:
     """Rolls back a change that was killed midway. The caller holds the environment's lock."""
     prefix = Path(os.path.abspath(prefix))
-    for record in records(prefix)[-1:]:
-        if (summary := summary_of(record)) and summary.finished:
-            return
-        try:
-            reversal = Reversal(prefix, record, load_journal(prefix, record))
-        except InputError as error:
-            dialog.warn(f"{error.message}. That change can no longer be undone; its backups stay in {record}.")
-            return
-        reversal.apply()
-        undone = reversal.outcome
-        dialog.note(
-            "\n".join([f"`{undone.title}` of {undone.started} did not finish, and is rolled back.", *undone.changes])
-        )
-        _tell(undone.notices(), dialog)
+    if not (found := records(prefix)):
+        return
+    record = found[-1]
+    if (summary := summary_of(record)) and summary.finished:
+        return
+    try:
+        reversal = Reversal(prefix, record, load_journal(prefix, record))
+    except InputError as error:
+        dialog.warn(f"{error.message}. That change can no longer be undone; its backups stay in {record}.")
+        return
+    reversal.apply()
+    undone = reversal.outcome
+    dialog.note(
+        "\n".join([f"`{undone.title}` of {undone.started} did not finish, and is rolled back.", *undone.changes])
+    )
+    _tell(undone.notices(), dialog)
 
 
 @contextmanager

@@ -20,9 +20,11 @@ class Context:
     def __init__(self, dialog: Dialog, logs: Path | None = None) -> None:
         """The log is a new file in the folder `logs`. Without one, its lines are only shown."""
         self.dialog = dialog
-        self.log_path = logs / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log" if logs else Path(os.devnull)
-        for old in sorted(logs.glob("*.log"))[:-KEPT_LOGS] if logs else ():
-            old.unlink(missing_ok=True)
+        self.log_path = Path(os.devnull)
+        if logs:
+            self.log_path = logs / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+            for old in sorted(logs.glob("*.log"))[:-KEPT_LOGS]:
+                old.unlink(missing_ok=True)
 
     def apply(self, steps: Iterable["Step"]) -> None:
         for step in steps:

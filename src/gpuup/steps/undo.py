@@ -81,10 +81,11 @@ def undo(prefix: Path, dialog: Dialog, *, dry_run: bool = False) -> Undone:
         raise nothing
     refuse_others_environment(prefix / "bin" / "python")
     with hold(prefix, dialog, remove_if_empty=True):
-        journals = [(record, load_journal(prefix, record)) for record in records(prefix)[-1:]]
-        if not journals or not history(prefix):
+        found = records(prefix)
+        journal = load_journal(prefix, found[-1]) if found else None
+        if journal is None or not history(prefix):
             raise nothing
-        reversal = Reversal(prefix, *journals[0])
+        reversal = Reversal(prefix, found[-1], journal)
         if not dry_run:
             reversal.apply()
     return replace(reversal.outcome, dry_run=dry_run)

@@ -100,10 +100,10 @@ def last_output(text: str) -> str:
 def library_lines(text: str) -> list[str]:
     """Return the libraries' own messages, each once and shortened, without Python's stacks."""
     lines = dict.fromkeys(line for line in text.splitlines() if line and not _PYTHONS_OWN.match(line))
-    return [printable(shortened(line)) for line in lines]
+    return [printable(without_middle(line)) for line in lines]
 
 
-def shortened(text: str) -> str:
+def without_middle(text: str) -> str:
     """Return the text without its middle, where a compiler quotes whole instructions."""
     half = _LONGEST_QUOTE // 2
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:half]} ... {text[-half:]}"

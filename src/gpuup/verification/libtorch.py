@@ -39,9 +39,10 @@ def _find_libtorch(environment: Environment | None, prefix: Path | None) -> Path
             if os.path.isfile(folder / _CONFIG):
                 return folder.absolute()
         raise InputError(f"{prefix} has no {_CONFIG}", hint="Pass the folder that holds libtorch's lib and share.")
-    for site_packages in environment.site_packages if environment else ():
-        if os.path.isfile(Path(site_packages, "torch", _CONFIG)):
-            return Path(site_packages, "torch")
+    if environment:
+        for site_packages in environment.site_packages:
+            if os.path.isfile(Path(site_packages, "torch", _CONFIG)):
+                return Path(site_packages, "torch")
     raise ProgramBuildError(
         "the environment has no torch wheel to take libtorch from; install one, or pass --libtorch PREFIX"
     )

@@ -18,17 +18,9 @@ def packages_to_verify(
 ) -> list[str]:
     """Return those named, each once, or else the installed frameworks and the add-ons that should use the GPU."""
     environment = snapshot.environment
-    addons = [] if named or cpu else addons_to_verify(snapshot, dialog)
-    if addons and environment:
-        return [*installed_frameworks(environment), *addons]
-    return frameworks_to_verify(named, environment)
-
-
-def frameworks_to_verify(named: Sequence[str], environment: Environment | None) -> list[str]:
-    """Return those named, each once, or else the installed frameworks."""
-    found = list(dict.fromkeys(framework_named(text, environment) for text in named))
+    found = list(dict.fromkeys(_package_named(text, environment) for text in named))
     if not found and environment:
-        found = list(installed_frameworks(environment))
+        found = [*installed_frameworks(environment), *([] if cpu else addons_to_verify(snapshot, dialog))]
     if not found:
         raise GpuupError(
             f"no framework is installed in {environment.prefix if environment else 'the environment'}",
@@ -37,7 +29,7 @@ def frameworks_to_verify(named: Sequence[str], environment: Environment | None) 
     return found
 
 
-def framework_named(text: str, environment: Environment | None = None) -> str:
+def _package_named(text: str, environment: Environment | None) -> str:
     """Return the name of the package, of its interface, or of the environment's extension that a user means."""
     word = canonicalize_name(text)
     package = package_called(word) or package_provided_by(word)

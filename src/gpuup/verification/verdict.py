@@ -18,8 +18,8 @@ class Verdict(str, Enum):
         """
         return self is Verdict.PROVEN or (elsewhere and self is Verdict.NOT_PROVEN)
 
-    def exit_status(self, *, elsewhere: bool = False) -> int:
-        return 0 if self.is_success(elsewhere=elsewhere) else 1
+    def exit_status(self) -> int:
+        return 0 if self.is_success() else 1
 
 
 def verdict_of(results: Sequence[Result]) -> Verdict:

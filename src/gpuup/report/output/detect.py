@@ -19,5 +19,5 @@ class Output(Struct, frozen=True, kw_only=True):
     gaps: tuple[Gap, ...]
 
 
-def detect_output(snapshot: Snapshot) -> Output:
+def output_of(snapshot: Snapshot) -> Output:
     return convert(snapshot, Output, from_attributes=True)

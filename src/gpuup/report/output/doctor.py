@@ -42,5 +42,5 @@ class Output(Struct, frozen=True, kw_only=True):
     stacks: tuple[StackSummary, ...]
 
 
-def doctor_output(diagnosis: Diagnosis) -> Output:
+def output_of(diagnosis: Diagnosis) -> Output:
     return convert(diagnosis, Output, from_attributes=True)

@@ -20,5 +20,5 @@ class Output(Struct, frozen=True, kw_only=True):
     script_path: str | None
 
 
-def host_output(setup: HostSetup) -> Output:
+def output_of(setup: HostSetup) -> Output:
     return convert(setup, Output, from_attributes=True)

@@ -1,9 +1,10 @@
 """The JSON of `gpuup inspect`."""
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from gpuup.binaries.coverage import Level
 from gpuup.binaries.inventory import Group
+from gpuup.survey.inspection import Inspection
 
 
 class FileOutput(Struct, frozen=True, kw_only=True):
@@ -48,3 +49,7 @@ class Output(Struct, frozen=True, kw_only=True):
     unseen: tuple[str, ...]
     verdicts: tuple[VerdictOutput, ...]
     notes: tuple[str, ...]
+
+
+def output_of(inspection: Inspection) -> Output:
+    return convert(inspection, Output, from_attributes=True)
