@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -100,6 +101,7 @@ def main() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    threading.stack_size(8 << 20)  # Under a huge `ulimit -s`, which may be the fault, no thread would start.
     _prepare_streams()
     status = execute(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
