@@ -22,7 +22,7 @@ class Overlays:
     """Contains every write to a file, in a mount namespace."""
 
     name = "overlays"
-    is_tight = True  # No write to a file gets out.
+    stops_all_writes = True
     caveat = "Its writes to files are thrown away. What it does through the network or other services is not contained."
 
     def __init__(self, program: TrialProgram, scratch: Path) -> None:
@@ -30,9 +30,10 @@ class Overlays:
         self._stage = scratch / "view"
         self._stage.mkdir(exist_ok=True)
         self._named: list[str] = []
-        # Only root's overlay can write in a folder of another user or group, such as a team's.
-        below = (folder for folder, _, _ in islice(os.walk(program.folder), _MOST_FOLDERS if os.getuid() else 0))
-        self._adopted = [folder for folder in below if _is_foreign(folder) and os.access(folder, os.W_OK)]
+        self._adopted: list[str] = []
+        if os.getuid():  # Only root's overlay can write in a folder of another user or group, such as a team's.
+            below = (folder for folder, _, _ in islice(os.walk(program.folder), _MOST_FOLDERS))
+            self._adopted = [folder for folder in below if _is_foreign(folder) and os.access(folder, os.W_OK)]
         self._considered = set(self._adopted)
 
     def can_vary(self, variation: Variation) -> bool:

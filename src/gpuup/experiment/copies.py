@@ -24,7 +24,7 @@ class Copies:
     """Contains the writes to the working folder, the home folder and the environment, by running in copies."""
 
     name = "copies"
-    is_tight = False
+    stops_all_writes = False
     caveat = (
         "This system allows no overlay, so it runs in copies of the working folder, the home folder's settings and the "
         "environment. What it writes by a full path of its own, or does through the network, is not contained."
@@ -66,10 +66,11 @@ class Copies:
             # A program that needs one file of a folder will ask for the others.
             wanted = (os.path.dirname(path), path)
             fitting = [each for each in wanted if not os.path.lexists(self._root + each) and self._fits(each)]
-            if fitting and fitting[0] not in self._admitted:
+            if not fitting:
+                self._too_large.append(path)
+            elif fitting[0] not in self._admitted:
                 self._admitted.append(fitting[0])
                 return True
-            self._too_large += [] if fitting else [path]
         return False
 
     def own_fault(self, error: str) -> str:
@@ -153,12 +154,14 @@ class Copies:
             if source:
                 os.makedirs(os.path.dirname(place), exist_ok=True)
                 shutil.copy2(source, place)
-        yield
-        for place in reversed(places):
-            if os.path.isdir(place) and not os.path.islink(place):
-                shutil.rmtree(place)
-            Path(place).unlink(missing_ok=True)
-            if os.path.lexists(aside[place]):
-                os.renames(aside[place], place)
-            elif places[place] and not os.listdir(os.path.dirname(place)):
-                os.removedirs(os.path.dirname(place))
+        try:
+            yield
+        finally:
+            for place in reversed(places):
+                if os.path.isdir(place) and not os.path.islink(place):
+                    shutil.rmtree(place)
+                Path(place).unlink(missing_ok=True)
+                if os.path.lexists(aside[place]):
+                    os.renames(aside[place], place)
+                elif places[place] and not os.listdir(os.path.dirname(place)):
+                    os.removedirs(os.path.dirname(place))

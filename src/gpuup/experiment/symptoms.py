@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuup.experiment.running import TrialProgram, TrialRun
 from gpuup.support.text import shortened
 
-GPU = "gpu"  # `Run.mapped` has this, and the names of the frameworks that were loaded.
+GPU = "gpu"  # `TrialRun.mapped` has this, and the names of the frameworks that were loaded.
 HANGS = "it hangs"
 OFF_GPU = "it leaves the GPU unused"
 SKIPS = "it leaves its work out"

@@ -105,7 +105,7 @@ def find_why(
     is_for_cpu = cpu or all(gpu.integrated for gpu in snapshot.gpus)
     with _scratch_folder() as scratch:
         containment = contain(program, scratch)
-        if ask and not containment.is_tight:
+        if ask and not containment.stops_all_writes:
             dialog.require_consent("Run it?", (containment.caveat,))
         with dialog.task("Running it once"):
             reruns = Reruns(program, () if is_for_cpu else snapshot.gpus, containment, scratch, dialog)
@@ -204,7 +204,7 @@ class _Inquiry:
             yield [*self._packages.damaged_files()]
             yield [*self._packages.wrong_releases()]
             yield [*self._packages.stray_files()]
-            yield [*self._packages.uninvited()]
+            yield [*self._packages.unrequested()]
         yield [*folders.leftovers(scene)]
         yield [*imports.bytecode(scene)]
         yield from ([variation] for variation in (*variables.missing_path_entries(scene), *self._doctors_remedies()))

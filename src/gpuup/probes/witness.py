@@ -13,7 +13,7 @@ REACHED = "gpuup: the line was reached"
 def watch(name: str, line: int) -> None:
     def trace(frame: Any, event: str, _: object) -> Any:
         if event == "call":
-            if not frame.f_code.co_filename.endswith(name):
+            if frame.f_code.co_filename.rpartition("/")[2] != name:
                 return None
             if frame.f_code.co_name == "<module>":
                 os.write(2, f"{STARTED}\n".encode())

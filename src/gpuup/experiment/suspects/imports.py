@@ -19,7 +19,7 @@ def picked_up(scene: Scene) -> Iterator[Variation]:
     if environment is None:
         return
     for folder in dict.fromkeys((program.folder, *map(os.path.dirname, program.scripts))):
-        for path in dict.fromkeys((*shadowing_modules(scene, folder), *_uninvited_modules(scene, folder))):
+        for path in dict.fromkeys((*shadowing_modules(scene, folder), *_unrequested_modules(scene, folder))):
             name = os.path.basename(path)
             yield Variation(
                 id="module-shadowed",
@@ -72,7 +72,7 @@ def _is_module(path: str) -> bool:
     return path.endswith((".py", ".pyc", ".so")) or os.path.isfile(f"{path}/__init__.py")
 
 
-def _uninvited_modules(scene: Scene, folder: str) -> list[str]:
+def _unrequested_modules(scene: Scene, folder: str) -> list[str]:
     """Return the modules that the failure names and the script does not, which a library may take for a package."""
     named = {name: name.removesuffix(".py") for name in list_folder(folder) if _is_module(f"{folder}/{name}")}
     return [

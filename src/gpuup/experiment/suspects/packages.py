@@ -1,9 +1,6 @@
 """Packages that are missing or in the wrong release, and installed files that differ from their RECORD."""
 
-import base64
-import csv
 import glob
-import hashlib
 import os
 import re
 import shlex
@@ -15,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from gpuup.catalog.finding import Remedy
-from gpuup.catalog.packages import packages
+from gpuup.catalog.packages import package_including, packages
+from gpuup.experiment.suspects.records import RecordedFile, damage_of, has_content, read_record
 from gpuup.experiment.suspects.scene import Scene, has_word, moving_aside
 from gpuup.experiment.variation import Variation
 from gpuup.install.existing import locked_update
@@ -35,18 +32,8 @@ from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.indexes.sources import Sources, find_sources
 from gpuup.survey.project.requirements import name_of
 
-# Installers rewrite scripts and metadata, and bytecode comes and goes.
-_REWRITTEN = re.compile(r"^\.\./|\.dist-info/(?!entry_points)|\.pyc$")
-_LARGE_FILE = 4 << 20
 _MOST_FETCHED = 8
 _MOST_UPGRADED = 2
-
-
-class _Recorded(Struct, frozen=True):
-    path: str
-    digest: str
-    size: int
-    installed_at: float
 
 
 class InstalledPackages:
@@ -60,8 +47,8 @@ class InstalledPackages:
         self._folder = environment.site_packages[0]
 
     @cached_property
-    def _records(self) -> dict[Distribution, list[_Recorded]]:
-        return {found: _read_record(found) for found in (*self._environment.distributions, *self._environment.shadowed)}
+    def _records(self) -> dict[Distribution, list[RecordedFile]]:
+        return {found: read_record(found) for found in (*self._environment.distributions, *self._environment.shadowed)}
 
     def owner_of(self, path: str) -> Distribution | None:
         return next((found for found, files in self._records.items() if any(file.path == path for file in files)), None)
@@ -77,14 +64,19 @@ class InstalledPackages:
                 is_code = re.fullmatch(r"\w+(\.pyc?|(\.[\w-]+)?\.so[.\d]*)?|lib.*\.so[.\d]*", name)
                 if is_code and name != "__pycache__" and path not in owned and path not in folders:
                     yield self._stray(path)
+        if self._environment.kind == "venv":
+            yield from map(self._stray, self._stray_programs(owned))
+
+    def _stray_programs(self, owned: set[str]) -> Iterator[str]:
+        """Yield the environment's programs that no package installed, and that hide another on PATH."""
         programs = os.path.dirname(self._environment.python)
         elsewhere = os.pathsep.join(
             each for each in os.get_exec_path(self._scene.program.variables) if each != programs
         )
-        for name in list_folder(programs) if self._environment.kind == "venv" else ():
+        for name in list_folder(programs):
             is_its_own = f"{programs}/{name}" in owned or name.startswith(("python", "activate"))
             if not is_its_own and shutil.which(name, path=elsewhere):
-                yield self._stray(f"{programs}/{name}")
+                yield f"{programs}/{name}"
 
     def _stray(self, path: str) -> Variation:
         return Variation(
@@ -97,7 +89,7 @@ class InstalledPackages:
             is_suspect=path in self._scene.output,
         )
 
-    def uninvited(self) -> Iterator[Variation]:
+    def unrequested(self) -> Iterator[Variation]:
         """Yield the packages that nothing asks for, and that run all the same: as plugins, or as optional imports."""
         environment, scene = self._environment, self._scene
         required = {
@@ -108,14 +100,12 @@ class InstalledPackages:
         hosts = "|".join(re.escape(record.module or record.name) for record in packages().values())
         for package in environment.distributions:
             # Without a GPU package, a program or a proof would only leave its work out.
-            if package.name in required or any(record.includes(package.name) for record in packages().values()):
+            if package.name in required or package_including(package.name):
                 continue
             files = [file.path for file in self._records[package] if file.path.endswith((".py", ".so"))]
             modules = {os.path.relpath(path, self._folder).partition("/")[0].partition(".")[0] for path in files}
             is_plugin = re.search(rf"(?m)^\[(?:{hosts})[._]", text_of(f"{package.location}/entry_points.txt"))
-            is_seen = any(f"'{module}'" in scene.output for module in modules) or not set(self._frames).isdisjoint(
-                files
-            )
+            is_seen = any(f"'{module}'" in scene.output for module in modules) or set(self._frames) & set(files)
             if (is_plugin or is_seen) and not any(has_word(scene.code, module) for module in modules):
                 state = f"{package.name} {package.version} is installed, and no other package needs it."
                 yield self.installing((), [package.name], state)
@@ -128,14 +118,14 @@ class InstalledPackages:
         """Yield one variation for each package that has files which are gone or are not as they were installed."""
         files = [file for files in self._records.values() for file in files if file.digest]
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            batches = pool.map(lambda start: [(file, _damage(file)) for file in files[start::8]], range(8))
+            batches = pool.map(lambda start: [(file, damage_of(file)) for file in files[start::8]], range(8))
             damage = dict(pair for batch in batches for pair in batch)
         intact = {file.path for file in files if not damage[file]}  # Two packages may claim one file.
         for package, own in self._records.items():
             if damaged := [file for file in own if damage.get(file) and file.path not in intact]:
                 yield self._restoring(package, {file: damage[file] for file in damaged})
 
-    def _restoring(self, package: Distribution, damage: dict[_Recorded, str]) -> Variation:
+    def _restoring(self, package: Distribution, damage: dict[RecordedFile, str]) -> Variation:
         named = [file for file in damage if self._scene.names(self._telling_name(file.path))]
         ordered = list(dict.fromkeys((*named, *damage)))
         requirement = f"{package.name}=={package.version}"
@@ -166,14 +156,14 @@ class InstalledPackages:
         name = os.path.basename(path)
         return os.path.basename(os.path.dirname(path)) if name == "__init__.py" else name.removesuffix(".py")
 
-    def _intact_copy(self, file: _Recorded, folder: str, places: Path) -> str | None:
+    def _intact_copy(self, file: RecordedFile, folder: str, places: Path) -> str | None:
         """Return a file with the recorded content. `places` is a pattern for folders like site-packages."""
-        if _has_content(file.path, file):  # It has only lost its mode.
+        if has_content(file.path, file):  # It has only lost its mode.
             copy = shutil.copy(file.path, tempfile.mkdtemp(dir=self._scene.scratch))
             os.chmod(copy, 0o755)
             return str(copy)
         found = glob.iglob(f"{places}/{glob.escape(os.path.relpath(file.path, folder))}")
-        return next((path for path in found if _has_content(path, file)), None)
+        return next((path for path in found if has_content(path, file)), None)
 
     def wrong_releases(self) -> Iterator[Variation]:
         """Yield the packages that differ from the lock, or are missing or outside their dependants' bounds."""
@@ -201,11 +191,10 @@ class InstalledPackages:
         """Yield an upgrade of the packages in which the error arose, for bounds that nobody declared."""
         ending = self._scene.output.strip().rpartition("\n")[2]
         named = [found for found in self._environment.distributions if has_word(ending, found.name.replace("-", "_"))]
-        for package in list(dict.fromkeys(filter(None, (*named, *map(self.owner_of, self._frames[-1:])))))[
-            :_MOST_UPGRADED
-        ]:
+        involved = dict.fromkeys(filter(None, (*named, *map(self.owner_of, self._frames[-1:]))))
+        for package in list(involved)[:_MOST_UPGRADED]:
             # A GPU package's next release is gigabytes, and may be built for another GPU.
-            if package.installer != "conda" and not any(each.includes(package.name) for each in packages().values()):
+            if package.installer != "conda" and not package_including(package.name):
                 state = f"{package.name} {package.version} is installed."
                 if (upgrade := self.installing([f"{package.name}>{package.version}"], (), state)).has_effect:
                     yield upgrade
@@ -278,50 +267,3 @@ class InstalledPackages:
 
 def _not_tried(variation: Variation, error: GpuupError) -> Variation:
     return replace(variation, evidence=(*variation.evidence, f"It could not be tried: {error.message}."))
-
-
-def _read_record(package: Distribution) -> list[_Recorded]:
-    record = os.path.join(package.location, "RECORD")
-    if not os.path.isfile(record):
-        return []
-    folder, installed_at = os.path.dirname(package.location), os.path.getmtime(record)
-    return [
-        _Recorded(
-            os.path.normpath(os.path.join(folder, row[0])),
-            # conda rewrites its prefix in files.
-            "" if _REWRITTEN.search(row[0]) or package.installer == "conda" else row[1],
-            int(row[2]) if row[2].isdigit() else -1,
-            installed_at,
-        )
-        for row in csv.reader(text_of(record, 64 << 20).splitlines())
-        if len(row) == 3
-    ]
-
-
-def _damage(file: _Recorded) -> str:
-    """Return words that complete "The file ...", or "" if it is intact."""
-    try:
-        status = os.stat(file.path)
-    except OSError:
-        return "is missing"
-    if not os.access(file.path, os.R_OK):
-        return "cannot be read"
-    if file.size not in (status.st_size, -1):
-        return f"was changed: it has {status.st_size} bytes, not {file.size}"
-    may_differ = status.st_size < _LARGE_FILE or status.st_mtime > file.installed_at
-    if may_differ and not _has_content(file.path, file):
-        return "was changed: its hash differs"
-    if os.path.dirname(file.path).endswith("/bin") and not status.st_mode & 0o111 and "ELF" in text_of(file.path, 4):
-        return "is no longer executable"
-    return ""
-
-
-def _has_content(path: str, file: _Recorded) -> bool:
-    algorithm, _, expected = file.digest.partition("=")
-    if algorithm not in hashlib.algorithms_guaranteed or not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    digest = hashlib.new(algorithm)
-    with open(path, "rb") as content:
-        while block := content.read(1 << 20):
-            digest.update(block)
-    return expected.rstrip("=") in (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
