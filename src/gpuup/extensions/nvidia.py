@@ -48,7 +48,7 @@ class CudaPlatform(Platform):
             parts += [] if self.goal.host else ["libcublas-dev", "cuda-nvml-dev"]
             # conda-forge lags behind NVIDIA. An earlier release of the same major one does as well.
             firsts = (target_info(target).first_toolkit or "0" for target in self.goal.targets)
-            oldest = max(release.partition(".")[0], *firsts, key=version_numbers)
+            oldest = max([release.partition(".")[0], *firsts], key=version_numbers)
             root = from_conda(what, [f"cuda-version>={oldest},<={release}", *parts], site, context)
             release = next(root.glob("conda-meta/cuda-version-*.json")).name.split("-")[2]
         return ExtensionToolkit(root=str(root), compiler=f"{root}/bin/nvcc", version=release)
