@@ -22,6 +22,7 @@ from gpuup.catalog.packages import (
 from gpuup.catalog.startups import providers
 from gpuup.catalog.vendors import vendor_record
 from gpuup.install.compiling import describe_build
+from gpuup.install.destination import minor_version
 from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.labels import host_series_of, named_runtime
@@ -101,7 +102,7 @@ class _Judge:
         if record.kind == "framework":
             return self._framework(name, record)
         host = host_build(record.host, self.job, self.plan, self.served.vendor) if record.host else None
-        if host and (limit := record.for_host.get(".".join(host.version.split(".")[:2]))):
+        if host and (limit := record.for_host.get(minor_version(host.version))):
             self._hold_to(name, limit)
         row = self._settled_already(name, record, host) or self._by_ways(name, record, host)
         if row.verdict == "impossible" and record.dispensable and not is_asked:
@@ -215,7 +216,7 @@ class _Judge:
             "major": "".join(map(str, numbers[:1])),
             "digits": "".join(map(str, numbers[:2])),
             "host": host.version if host else "",
-            "series": ".".join(host.version.split(".")[:2]) if host else "",
+            "series": minor_version(host.version) if host else "",
         }
         for way in record.ways:
             if served.allows(way) and self._suits_version(name, way):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpuup.catalog.packages import frameworks
-from gpuup.catalog.vendors import vendors
+from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.install.graph import matches, reachable
 from gpuup.install.lockfile import LOCK_NAME, Locked, location, read_lock_if_any
 from gpuup.planner.clashes import conflicts
@@ -123,8 +123,7 @@ def orphans(environment: Environment, resolved: set[str], changing: set[str]) ->
     if not replaced:
         return set()
     build = [name for name in installed if any(record.includes(name) for record in replaced)]
-    patterns = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
-    patterns += [pattern for record in replaced for pattern in record.parts]
+    patterns = [pattern for record in replaced for pattern in record.parts]
     stack, _ = read_lock_if_any(Path(environment.prefix, LOCK_NAME))
     staying = set()
     if stack:  # A plan also names packages that no metadata asks for.
@@ -137,7 +136,8 @@ def orphans(environment: Environment, resolved: set[str], changing: set[str]) ->
     brought = reachable(build, needs)
     staying = (staying | installed.keys() - brought) - resolved - changing
     needed = reachable(staying, lambda name: [] if name in resolved or name in changing else needs(name))
-    return {name for name in (brought & installed.keys()) - resolved - needed if matches(name, patterns)}
+    unneeded = (brought & installed.keys()) - resolved - needed
+    return {name for name in unneeded if is_runtime_distribution(name) or matches(name, patterns)}
 
 
 def _requirements(distribution: Distribution, *, with_extras: bool = True) -> Iterator[Requirement]:

@@ -9,14 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuup.catalog.packages import Compilation, package_provided_by
+from gpuup.catalog.targets import base_target
 from gpuup.catalog.terms import Framework
 from gpuup.extensions.builder import Source, build, build_wheel, jobs_for, lack_of_gpu_code
 from gpuup.extensions.cache import has_changed_since, source_files, source_state
 from gpuup.extensions.goal import ExtensionGoal, Site
 from gpuup.extensions.toolchain import describe_compiler
-from gpuup.install.files import fetch_unhashed, from_cache
+from gpuup.install.files import fetch_unhashed, from_cache, temporary_lock
 from gpuup.install.job import Job
-from gpuup.install.lockfile import Locked, file_name, render_lock
+from gpuup.install.lockfile import Locked, file_name
 from gpuup.install.proof import cpu_frameworks, targets_of
 from gpuup.install.unbuilt import read_locked
 from gpuup.planner.plan import Plan
@@ -64,10 +65,7 @@ def build_packages(change: Change, packages: Sequence[Locked], job: Job, plan: P
         source, goal = _source_and_goal(package, job, plan)
         state = source_state(folder["path"], editable=folder.get("editable", False)) if folder else None
         site = Site(environment=read_environment(job.interpreter), sources=job.sources)
-        with tempfile.TemporaryDirectory(prefix="gpuup-") as temporary, _explaining(package.name, change):
-            lock = Path(temporary, "pylock.toml")
-            text = render_lock([from_cache(package)], folder=lock.parent)
-            lock.write_text(job.sources.credentials.reveal(text), encoding="utf-8")
+        with temporary_lock([from_cache(package)], job.sources) as lock, _explaining(package.name, change):
             build(source, goal, site, change, lock=lock, identity=repr((package.table, state)))
 
 
@@ -143,7 +141,7 @@ def _goal(name: str, project: SourceProject | None, job: Job, plan: Plan) -> Ext
         return ExtensionGoal(host=host)
     return ExtensionGoal(
         vendor=plan.vendor,
-        targets=tuple(target.partition(":")[0] for target in targets_of(job.snapshot, plan) or plan.targets),
+        targets=tuple(map(base_target, targets_of(job.snapshot, plan) or plan.targets)),
         runtime=next((choice.runtime for choice in plan.choices if choice.framework == host), "") or plan.runtime,
         host=host,
         host_index=next((package.index for package in plan.packages if package.framework == host), None),

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from msgspec import Struct
+from packaging.specifiers import SpecifierSet
 
 from gpuup.support.errors import InputError
 from gpuup.support.text import version_numbers
@@ -79,6 +80,11 @@ def new_destination(prefix: Path, version: str | None) -> Destination:
 
 def minor_version(version: str) -> str:
     return ".".join(version.split(".")[:2])
+
+
+def allows_minor_version(specifier: SpecifierSet, python: str) -> bool:
+    """Return whether the specifier allows some release of the Python "X.Y"."""
+    return any(specifier.contains(f"{python}.{patch}") for patch in range(30))
 
 
 def installed_pythons() -> dict[str, str]:

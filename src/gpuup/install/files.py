@@ -11,8 +11,9 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urldefrag, urljoin
 
@@ -140,6 +141,15 @@ def from_cache(package: Locked) -> Locked:
     return with_files(package, nearest)
 
 
+@contextmanager
+def temporary_lock(packages: Sequence[Locked], sources: Sources) -> Iterator[Path]:
+    """Yield a pylock.toml of these packages alone, with the logins of `sources`, for uv to install from."""
+    with tempfile.TemporaryDirectory(prefix="gpuup-") as folder:
+        lock = Path(folder, "pylock.toml")
+        lock.write_text(sources.credentials.reveal(render_lock(packages, folder=lock.parent)), encoding="utf-8")
+        yield lock
+
+
 def measure(packages: Iterable[Locked], job: Job, plan: Plan) -> Size:
     """Return what is left to download, and the room that the packages take once they are unpacked."""
     chosen = [(package, file) for package in packages if (file := job.file_of(package, plan))]
@@ -179,10 +189,8 @@ def _in_uvs_cache(packages: Sequence[Locked], job: Job, plan: Plan) -> set[str]:
     if not packages:
         return set()
     told: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="gpuup-") as folder:
-        lock = Path(folder, "pylock.toml")
-        lock.write_text(render_lock(packages, folder=lock.parent), encoding="utf-8")
-        arguments = ["pip", "install", "--dry-run", "--offline", "--target", f"{folder}/none", "-r", str(lock)]
+    with temporary_lock(packages, Sources()) as lock:
+        arguments = ["pip", "install", "--dry-run", "--offline", "--target", f"{lock.parent}/none", "-r", str(lock)]
         arguments += ["--python", job.destination.interpreters.get(plan.python, sys.executable)]
         arguments += ["--python-version", plan.python, *(["--python-platform", job.platform] if job.platform else [])]
         try:

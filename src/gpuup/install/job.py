@@ -171,8 +171,7 @@ def checked_order(order: Order) -> Order:
     if order.lock_file and (order.lock_file.is_dir() or not can_write(order.lock_file.absolute().parent)):
         hint = f"Name a file in a folder that you can write to, such as {LOCK_NAME}."
         raise InputError(f"--lock {order.lock_file} cannot be written", hint=hint)
-    names_packages = order.frameworks or order.requirements or order.requirement_files
-    if order.from_lock and names_packages:
+    if order.from_lock and order.names_packages:
         hint = "Add frameworks and packages with a second command."
         raise InputError("--from-lock installs exactly what the lock holds", hint=hint)
     others = [word for word in order.frameworks if not _names_framework(word)]

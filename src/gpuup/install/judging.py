@@ -69,7 +69,8 @@ def _as_resolved(job: Job, plan: Plan, resolution: Resolution) -> Iterator[GpuPa
     for row in plan.gpu_packages:
         package = packages.get(row.stand_in or row.name)
         if package is None:
-            yield from [row] if row.name in job.asked or row.verdict in ("left_out", "replaced") else []
+            if row.name in job.asked or row.verdict in ("left_out", "replaced"):
+                yield row
         elif row.verdict == "build" and file_name(job.file_of(package, plan) or {}).endswith(".whl"):
             yield replace(row, version=package.version, verdict="ready", reason="your sources have a wheel of it")
         else:
@@ -244,6 +245,6 @@ def _read_file_lists(packages: Sequence[Locked], job: Job, plan: Plan, dialog: D
         if not places or is_in_place or (job.sources.offline and any("://" in place for place in places)):
             continue
         for target in targets_of(job.snapshot, plan):
-            driver, variables = job.snapshot.nvidia_version, job.sources.uv_variables()
+            driver, variables = job.snapshot.driver_version(plan.vendor), job.sources.uv_variables()
             coverage = judge_wheels(places, target, driver=driver, framework=framework, variables=variables)
             refuse_unless_served(framework, coverage, dialog.detail)

@@ -60,6 +60,10 @@ class Order(Struct, frozen=True, kw_only=True):
     # After a failed proof, this may find a better cause. It takes findings, checks, results, environment and dialog.
     find_cause: Callable[..., tuple[Finding, ...]] | None = None
 
+    @property
+    def names_packages(self) -> bool:
+        return bool(self.frameworks or self.requirements or self.requirement_files)
+
 
 class CandidateError(GpuupError):
     """This build does not serve. Another may, unless `findings` blame the machine."""

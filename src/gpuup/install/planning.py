@@ -134,7 +134,7 @@ def _request_of(job: Job) -> Request:
         pythons=job.destination.pythons,
         machine=order.machine,
         where=order.where,
-        is_project=not (order.frameworks or order.requirements or order.requirement_files),
+        is_project=not order.names_packages,
         requirement_options=(
             *(word for line in order.requirements for word in ("--with", line)),
             *(word for path in order.requirement_files for word in ("-r", str(path))),

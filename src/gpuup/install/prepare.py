@@ -15,16 +15,7 @@ from gpuup.install.destination import destination_folder, find_destination
 from gpuup.install.from_lock import job_from_lock
 from gpuup.install.job import Job, read_job
 from gpuup.install.lockfile import LOCK_NAME, Lock, read_lock
-from gpuup.install.locks.asked import (
-    asked_in,
-    asked_of,
-    differences,
-    has_other_python,
-    key_of,
-    names_packages,
-    options_of,
-    read_again,
-)
+from gpuup.install.locks.asked import asked_in, asked_of, differences, has_other_python, key_of, options_of, read_again
 from gpuup.install.locks.header import Asked, Header
 from gpuup.install.locks.settling import choose_with_pins
 from gpuup.install.order import Order
@@ -45,7 +36,7 @@ from gpuup.survey.snapshot_group import apart, nodes_with
 def prepare(order: Order, dialog: Dialog) -> Job:
     """Return the job with its plans. This changes nothing."""
     _refuse_contradictions(order)
-    is_bare, prefix = not names_packages(order), destination_folder(order.where)
+    is_bare, prefix = not order.names_packages, destination_folder(order.where)
     header = own_header(prefix)
     order = _with_remembered_machine(order, header, dialog)
     if order.from_lock:
@@ -62,7 +53,7 @@ def prepare(order: Order, dialog: Dialog) -> Job:
     if is_bare and order.upgrade and (asked := _asked_of_environment(prefix)):
         job = read_again(asked, order, dialog)
     else:
-        job = read_job(order, dialog) if is_bare or names_packages(order) else _job_without_wheels(order)
+        job = read_job(order, dialog) if is_bare or order.names_packages else _job_without_wheels(order)
         asked = replace(asked_of(job, takes_project=is_bare), conda=specs)
         job = replace(job, locking=replace(job.locking, asked=asked))
     return _for_all_nodes(_planned(job, is_bare, dialog))
@@ -125,7 +116,7 @@ def _refuse_contradictions(order: Order) -> None:
     if order.upgrade and (order.from_lock or order.exact):
         hint = "`gpuup lock --upgrade` moves the lock."
         raise InputError("--upgrade contradicts --from-lock and --exact", hint=hint, code="usage")
-    if (order.exact or order.from_lock) and (names_packages(order) or options_of(order)):
+    if (order.exact or order.from_lock) and (order.names_packages or options_of(order)):
         option, hint = "--from-lock" if order.from_lock else "--exact", "Add other packages with a second command."
         raise InputError(f"{option} installs exactly what the lock holds", hint=hint, code="usage")
 

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from gpuup.catalog.packages import package_record
+from gpuup.install.graph import matches
 from gpuup.install.job import Job
-from gpuup.install.resolve import index_name, index_tables, matches
-from gpuup.install.uv_project import OURS, allows_python, our_lines
+from gpuup.install.resolve import index_name, index_tables
+from gpuup.install.uv_project import OURS, OVERRIDES, allows_python, our_lines
 from gpuup.planner.clashes import conflicts
 from gpuup.planner.plan import Package, Plan
 from gpuup.support.files import parse_toml
 from gpuup.survey.indexes.sources import Sources, as_url, find_sources, local_path
 from gpuup.survey.project.requirements import name_of
-
-_OVERRIDES = "override-dependencies"
 
 
 def with_users_packages(text: str, job: Job) -> str:
@@ -71,10 +70,10 @@ def with_plan(text: str, packages: Sequence[Package], job: Job, plan: Plan, extr
         _set_conflicts(document, names)
     settings, ours = _settings(document), _our_names(document, (*our_lines(text), *wanted))
     for line in our_lines(text):
-        if line in settings.get(_OVERRIDES, ()) and not _is_rival(name_of(line), ours, plan):
-            settings[_OVERRIDES].remove(line)
-    if settings.get(_OVERRIDES) == []:
-        del settings[_OVERRIDES]
+        if line in settings.get(OVERRIDES, ()) and not _is_rival(name_of(line), ours, plan):
+            settings[OVERRIDES].remove(line)
+    if settings.get(OVERRIDES) == []:
+        del settings[OVERRIDES]
     if not settings and not had_settings:
         del document["tool"]["uv"]
     return _dumped(document)
@@ -86,7 +85,7 @@ def without_plan(text: str) -> str:
 
     document: Any = tomlkit.parse(text)
     settings = _settings(document)
-    for lines in (*_lists(document), settings.get(_OVERRIDES, [])):
+    for lines in (*_lists(document), settings.get(OVERRIDES, [])):
         for line in set(our_lines(text)).intersection(lines):
             lines.remove(line)
     for name, sources in settings.get("sources", tomlkit.table()).unwrap().items():
@@ -122,7 +121,7 @@ def without_rivals(text: str, locked: Sequence[str], job: Job, plan: Plan) -> st
     rivals = [name for name in locked if _is_rival(name, ours, plan)]
     if not rivals:
         return text
-    overrides = _settings(document).setdefault(_OVERRIDES, tomlkit.array())
+    overrides = _settings(document).setdefault(OVERRIDES, tomlkit.array())
     for name in rivals:
         overrides.add_line(f"{name}; {_outside(_marker(job, plan))}", comment=OURS)
     overrides.multiline(True)

@@ -51,10 +51,11 @@ def prove(change: Change, job: Job, plan: Plan) -> tuple[tuple[Result, ...], Set
     for_gpu = [choice.framework for choice in plan.choices if choice.framework not in cpu_frameworks(job, plan)]
     # Rebuilt libraries stand in for the packages' own copies, which may lack the GPU's kernels.
     if plan.packages and (targets := targets_of(job.snapshot, plan)):
+        driver = job.snapshot.driver_version(plan.vendor)
         for framework in for_gpu:
             inventory = scan_framework([site_packages(job.destination.prefix)], framework)
             for target in targets:
-                coverage = judge(inventory, target, driver=job.snapshot.nvidia_version, framework=framework)
+                coverage = judge(inventory, target, driver=driver, framework=framework)
                 refuse_unless_served(framework, coverage, change.log)
     environment = read_environment(job.interpreter)
     snapshot = replace(job.snapshot, environment=environment)

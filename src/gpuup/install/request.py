@@ -12,6 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuup.catalog.builds import builds, projects_of
 from gpuup.catalog.packages import frameworks, frameworks_among, package_called, package_including
+from gpuup.install.destination import allows_minor_version
 from gpuup.install.order import Order
 from gpuup.install.unbuilt import find_unbuilt, name_by_place, with_repositories
 from gpuup.install.uv_project import our_lines, project_text
@@ -48,7 +49,7 @@ class RequestReading(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
     def allows_python(self, python: str) -> bool:
-        return any(SpecifierSet(self.python).contains(f"{python}.{patch}") for patch in range(30))
+        return allows_minor_version(SpecifierSet(self.python), python)
 
     def pins_python(self, python: str) -> bool:
         return f"{self.python_version}.".startswith(f"{python}.")
@@ -63,7 +64,7 @@ def read_requested(
     """Return the requirements, the places to search, and the rest. uv reads a `uv_project` by itself."""
     project = _project_of(order, architecture, uv_project)
     is_uvs = bool(project and project.declared[0].file == uv_project)
-    parts = [_as_wheels(part, order) for part in (project.declared if project else ())]
+    parts = [_as_wheels(part, order) for part in project.declared] if project else []
     parts, absent = _without_absent(parts, order)
     given = (*order.requirements, *(["ipykernel"] if order.jupyter else []))
     files = [file for file in order.requirement_files if not is_project_file(file)]
@@ -96,7 +97,9 @@ def read_requested(
         ours = {str(Requirement(line)) for line in our_lines(project_text(uv_project))}
         lines = _without(whole, order.project.without).named
         users = [line for line in lines if str(Requirement(line)) not in ours]
-        reading = replace(reading, declared=(*users, *frameworks_among(map(name_of, set(lines) - set(users)))))
+        reading = replace(
+            reading, declared=(*users, *frameworks_among(name_of(line) for line in lines if line not in users))
+        )
     gaps = [
         f"{source.name}: {gap}" for source in unbuilt.values() for gap in source.gaps if gap not in reading.warnings
     ]
@@ -111,8 +114,7 @@ def _project_of(order: Order, architecture: str, uv_project: Path | None) -> Pro
         raise InputError(f"{in_words(map(str, named))} each describe a whole environment", hint="Name one of them.")
     if named:
         return read_project(named[0].parent, selection, leading=named[0])
-    is_bare = not (order.frameworks or order.requirements or order.requirement_files)
-    if not (is_bare or order.takes_project or choice.extras or choice.groups):
+    if order.names_packages and not (order.takes_project or choice.extras or choice.groups):
         return None
     try:
         return read_project(uv_project.parent if uv_project else Path.cwd(), selection, leading=uv_project)

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpuup.catalog.packages import framework_names, package_record
-from gpuup.install.graph import matches as matches
-from gpuup.install.graph import reachable
+from gpuup.install.graph import matches, reachable
 from gpuup.install.lockfile import Locked, Table
 from gpuup.install.unbuilt import source_that_failed, stand_in_line
 from gpuup.planner.plan import GpuPackage, Package

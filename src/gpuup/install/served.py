@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from gpuup.catalog.builds import builds
 from gpuup.catalog.drivers import driver_runs
 from gpuup.catalog.packages import Way, package_record
-from gpuup.catalog.targets import all_match, best_fit, target_version
+from gpuup.catalog.targets import all_match, base_target, best_fit, target_version
 from gpuup.catalog.terms import Framework, Vendor
 from gpuup.catalog.vendors import vendor_record
 from gpuup.install.job import Job
@@ -57,7 +57,7 @@ def served_by(job: Job, plan: Plan | None) -> Served:
     if not gpus:
         return Served()
     seen = (target_id(gpu, plan.env if plan else {}) for gpu in gpus)
-    targets = tuple(dict.fromkeys(target.partition(":")[0] for target in seen if target))
+    targets = tuple(dict.fromkeys(base_target(target) for target in seen if target))
     driver, architecture = driver_of(snapshot, gpus), snapshot.host.architecture
     runtimes = {
         build.runtime

@@ -14,7 +14,7 @@ from gpuup.binaries.verdict import judge
 from gpuup.catalog.packages import frameworks, package_including
 from gpuup.catalog.startups import Provider, provider_of
 from gpuup.catalog.terms import Framework
-from gpuup.catalog.vendors import vendor_record, vendors
+from gpuup.catalog.vendors import is_runtime_distribution, vendor_record
 from gpuup.install.files import from_cache
 from gpuup.install.graph import matches
 from gpuup.install.job import Job
@@ -24,6 +24,7 @@ from gpuup.install.resolve import Resolution
 from gpuup.install.served import host_build, served_by
 from gpuup.planner.plan import GpuPackage, Plan
 from gpuup.support.files import text_of
+from gpuup.support.text import normalise_name
 from gpuup.survey.project.requirements import name_of
 
 _UNREAD = "the catalog lacks it, so its binaries will be read once they are here"
@@ -76,8 +77,8 @@ def _candidates(packages: Sequence[Locked], job: Job, plan: Plan) -> Iterator[Lo
 
 
 def _is_gpu_base(name: str) -> bool:
-    libraries = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
-    return matches(name, (*libraries, "cuda-*")) or any(record.includes(name) for record in frameworks())
+    is_library = is_runtime_distribution(name) or name.startswith("cuda-")
+    return is_library or any(record.includes(name) for record in frameworks())
 
 
 def _host_of(name: str, resolution: Resolution) -> Framework | None:
@@ -98,7 +99,9 @@ def _judged(row: GpuPackage, paths: list[str], job: Job, plan: Plan, host: Frame
         return replace(
             row, verdict="impossible", reason=f"it was built for {host} {series}. Take its build for {build.version}"
         )
-    verdicts = [judge(inventory, target, driver=job.snapshot.nvidia_version) for target in served.targets]
+    verdicts = [
+        judge(inventory, target, driver=job.snapshot.driver_version(served.vendor)) for target in served.targets
+    ]
     if gap := next((verdict for verdict in verdicts if verdict.serves is False), None):
         if any(library.serves for library in gap.libraries):  # It may choose among its libraries.
             return replace(row, verdict="unknown", reason=f"some of its libraries serve this GPU, but {gap.reason}")
@@ -150,7 +153,7 @@ def _needed_by(path: str) -> tuple[str, ...]:
 
 def _libraries_of(name: str, site_packages: Path) -> Iterator[str]:
     for record in site_packages.glob("*.dist-info/RECORD"):
-        if re.sub(r"[_.]+", "-", record.parent.name.partition("-")[0]).lower() == name:
+        if normalise_name(record.parent.name.partition("-")[0]) == name:
             paths = (line.partition(",")[0] for line in text_of(str(record), 1 << 24).splitlines())
             yield from (
                 str(site_packages / path) for path in paths if re.search(r"\.(?:so(?:\.\d+)*|cubin|hsaco)$", path)

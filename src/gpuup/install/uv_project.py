@@ -8,13 +8,14 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from gpuup.install.destination import allows_minor_version
 from gpuup.support.errors import InputError
 from gpuup.support.files import read_text, read_toml
 
 PROJECT_FILE = "pyproject.toml"
 OURS = "gpuup"  # the comment on the lines that a later install may replace
+OVERRIDES = "override-dependencies"
 
-_OVERRIDES = "override-dependencies"
 _WHAT = "the project file"
 _OUR_LINE = re.compile(rf"""^\s*(["'])(.+)\1,?\s*# {OURS}$""", re.MULTILINE)
 
@@ -48,7 +49,7 @@ def our_lines(text: str) -> list[str]:
 
 def project_requirements(project: Path) -> list[str]:
     """Return the user's own, whose pins bind the plan: uv locks all groups, extras and members together."""
-    return [line for section, line in requirements_by_section(project) if section != _OVERRIDES]
+    return [line for section, line in requirements_by_section(project) if section != OVERRIDES]
 
 
 def requirements_by_section(project: Path) -> list[tuple[str, str]]:
@@ -59,7 +60,7 @@ def requirements_by_section(project: Path) -> list[tuple[str, str]]:
         described, settings = _table(document, "project"), _table(document, "tool", "uv")
         ours = our_lines(project_text(path))
         lists = [("", described.get("dependencies", []))]
-        lists += [(name, settings.get(name, [])) for name in ("constraint-dependencies", _OVERRIDES)]
+        lists += [(name, settings.get(name, [])) for name in ("constraint-dependencies", OVERRIDES)]
         # Those that conflict are never installed together, so their pins bind nothing else.
         apart = str(settings.get("conflicts", ""))
         for table in (_table(described, "optional-dependencies"), _table(document, "dependency-groups")):
@@ -88,7 +89,7 @@ def allows_python(project: Path, python: str) -> bool:
             allowed = SpecifierSet(str(_table(_document(root), "project").get("requires-python", "")))
         except InvalidSpecifier as error:
             raise InputError(f"{root / PROJECT_FILE} has a bad requires-python", hint="Correct it.") from error
-        if not any(allowed.contains(f"{python}.{patch}") for patch in range(30)):
+        if not allows_minor_version(allowed, python):
             return False
     return True
 

@@ -1,10 +1,8 @@
 """The route of wheels: the difference that a plan makes to an environment, and the steps that apply it."""
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,10 +10,10 @@ from msgspec.structs import replace
 from gpuup.catalog.packages import frameworks_among
 from gpuup.install.changes import Changes, compare, is_broken, needs_of_others, own_distributions
 from gpuup.install.compiling import build_packages, is_outdated, needs_compiling
-from gpuup.install.files import Size, check_space, fetch_unhashed, from_cache, measure
+from gpuup.install.files import Size, check_space, fetch_unhashed, from_cache, measure, temporary_lock
 from gpuup.install.job import Job
 from gpuup.install.judging import resolve_plan
-from gpuup.install.lockfile import LOCK_NAME, Locked, file_name, read_lock_if_any, render_lock
+from gpuup.install.lockfile import LOCK_NAME, Locked, file_name, read_lock_if_any
 from gpuup.install.own_pip import write_pip
 from gpuup.install.resolve import Resolution, dependents
 from gpuup.install.upkeep.additions import add_small_packages
@@ -183,9 +181,7 @@ def _run_install(packages: Sequence[Locked], job: Job, plan: Plan, context: Cont
     # The sources also serve the build requirements of source archives.
     sources = replace(job.sources, no_index=job.sources.no_index or plan.no_index)
     title = "Checking uv's cache" if dry_run else f"Installing {count(len(packages), 'package')}"
-    with tempfile.TemporaryDirectory(prefix="gpuup-") as folder, context.dialog.task(title) as task:
-        lock = Path(folder, "pylock.toml")
-        lock.write_text(sources.credentials.reveal(render_lock(packages, folder=lock.parent)), encoding="utf-8")
+    with temporary_lock(packages, sources) as lock, context.dialog.task(title) as task:
         arguments = ["pip", "install", "--preview-features=pylock", "--python", str(job.interpreter), "-r", str(lock)]
         present = own_distributions(job.destination.environment)
         arguments += [f"--reinstall-package={package.name}" for package in packages if package.name in present]

@@ -10,12 +10,12 @@ from msgspec.structs import asdict, replace
 from packaging.requirements import InvalidRequirement
 
 from gpuup.catalog.builds import projects_of
-from gpuup.catalog.vendors import vendors
+from gpuup.catalog.vendors import is_runtime_distribution
+from gpuup.install.graph import matches
 from gpuup.install.job import Job, read_job
 from gpuup.install.lockfile import Lock
 from gpuup.install.locks.header import Asked
 from gpuup.install.order import Order, ProjectChoice
-from gpuup.install.resolve import matches
 from gpuup.install.uv_project import PROJECT_FILE, requirements_by_section
 from gpuup.support.dialog import Dialog
 from gpuup.support.secrets import hide_credentials
@@ -23,10 +23,6 @@ from gpuup.survey.indexes.sources import Sources, as_url, local_path
 from gpuup.survey.project.requirements import name_of, read_request
 
 _IN = " (in "  # This begins the place of a declared line, unless that is among the plain dependencies.
-
-
-def names_packages(order: Order) -> bool:
-    return bool(order.frameworks or order.requirements or order.requirement_files)
 
 
 def options_of(order: Order) -> dict[str, bool | tuple[str, ...]]:
@@ -97,13 +93,12 @@ def asked_in(lock: Lock) -> Asked:
         return lock.header.asked
     stack = lock.header.machines[0]
     tied = [pattern for package in stack.packages if package.index for pattern in package.companions]
-    tied += [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
     tied += [project for choice in stack.choices for project in projects_of(choice.framework)]
     lines = []
     for package in lock.packages[stack.name]:
         if checkout := package.table.get("directory"):
             lines.append(f"{'-e ' if checkout.get('editable') else ''}{as_url(checkout['path'])}")
-        elif not matches(package.name, tied):
+        elif not (is_runtime_distribution(package.name) or matches(package.name, tied)):
             lines.append(f"{package.name}=={package.version}")
     frameworks = tuple(choice.framework for choice in stack.choices)
     return Asked(frameworks=frameworks, requirements=tuple(lines), requires=tuple(lines))

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from gpuup.catalog.targets import OVERRIDE_VARIABLE
 from gpuup.catalog.vendors import visibility_variables
 from gpuup.install.files import files_on_indexes
+from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.lockfile import Lock, Locked, Table, file_name, is_remote, location, with_files, with_path
 from gpuup.install.locks.header import TOOLKIT_FOLDER, LockedStack
-from gpuup.install.resolve import matches
 from gpuup.install.uv_project import project_text
 from gpuup.support.dialog import SILENT
 from gpuup.support.errors import GpuupError, InputError

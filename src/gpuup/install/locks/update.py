@@ -11,9 +11,10 @@ from packaging.version import Version
 
 from gpuup.catalog.builds import projects_of
 from gpuup.catalog.packages import frameworks, package_provided_by
-from gpuup.catalog.vendors import vendors
+from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.install.destination import checked_python, installed_pythons, new_destination
 from gpuup.install.files import fetch_unhashed
+from gpuup.install.graph import matches
 from gpuup.install.job import Job, read_job
 from gpuup.install.lockfile import (
     LOCK_NAME,
@@ -32,7 +33,6 @@ from gpuup.install.locks.asked import (
     has_other_python,
     joined,
     key_of,
-    names_packages,
     options_of,
     read_again,
     without,
@@ -46,7 +46,7 @@ from gpuup.install.project import UV_LOCK, edited_files, project_difference, pro
 from gpuup.install.project_edits import our_extras, users_extras, without_plan
 from gpuup.install.proof import settings_for
 from gpuup.install.record import exclusively, stack_of
-from gpuup.install.resolve import Resolution, matches
+from gpuup.install.resolve import Resolution
 from gpuup.install.uv_project import enclosing_project, environment_of
 from gpuup.planner.no_plan import OtherPythonError
 from gpuup.steps.packages import describe_changes
@@ -213,7 +213,7 @@ class _Locker:
 def split_versions(lock: Lock) -> dict[str, set[str]]:
     """Return the packages that are not tied to a GPU, and yet have several versions."""
     versions: dict[str, set[str]] = {}
-    tied = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
+    tied: list[str] = []
     for stack in lock.header.machines:
         own = (package for package in stack.packages if package.index or not package.framework)
         tied += [pattern for package in own for pattern in (key_of(package.requirement), *package.companions)]
@@ -223,7 +223,8 @@ def split_versions(lock: Lock) -> dict[str, set[str]]:
     return {
         name: found
         for name, found in sorted(versions.items())
-        if len(found) > 1 and all(found) and not matches(name, tied) and not package_provided_by(name)
+        if len(found) > 1 and all(found)
+        if not (is_runtime_distribution(name) or matches(name, tied) or package_provided_by(name))
     }
 
 
@@ -243,7 +244,7 @@ def _job(order: Order, earlier: Lock | None, dialog: Dialog) -> Job:
     python = order.where.python_version
     order, asked = _nowhere(replace(order, machine=MachineChoice())), asked_in(earlier) if earlier else None
     upgraded: tuple[str, ...] = ()
-    if names_packages(order):
+    if order.names_packages:
         named = asked_of(read_job(order, SILENT), takes_project=False)
         upgraded = tuple(map(key_of, (*named.frameworks, *named.requirements)))
         # To be upgraded is not to be asked for by name.

@@ -1,13 +1,12 @@
 """Adds small new packages without the backup of the whole environment that replacing packages takes."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuup.install.changes import own_distributions
-from gpuup.install.files import Size, from_cache
+from gpuup.install.files import Size, from_cache, temporary_lock
 from gpuup.install.job import Job
-from gpuup.install.lockfile import Locked, file_name, render_lock
+from gpuup.install.lockfile import Locked, file_name
 from gpuup.planner.plan import Plan
 from gpuup.steps.change import Change
 from gpuup.steps.uv import run_uv
@@ -24,10 +23,7 @@ def add_small_packages(change: Change, packages: Sequence[Locked], size: Size, j
         return False
 
     def install_into(stage: Path) -> None:
-        with tempfile.TemporaryDirectory(prefix="gpuup-") as folder:
-            lock = Path(folder, "pylock.toml")
-            text = render_lock(list(map(from_cache, packages)), folder=lock.parent)
-            lock.write_text(job.sources.credentials.reveal(text), encoding="utf-8")
+        with temporary_lock(list(map(from_cache, packages)), job.sources) as lock:
             arguments = ["pip", "install", "--preview-features=pylock", "--python", str(job.interpreter)]
             arguments += ["--prefix", str(stage), "-r", str(lock)]
             run_uv("install the packages", arguments, change.log, sources=job.sources)

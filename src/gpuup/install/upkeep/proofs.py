@@ -11,14 +11,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpuup.catalog.packages import package_called
-from gpuup.catalog.vendors import vendors
-from gpuup.install.graph import matches, reachable
+from gpuup.catalog.vendors import is_runtime_distribution
+from gpuup.install.graph import reachable
 from gpuup.steps.marks import status_of
 from gpuup.support import stored
 from gpuup.support.errors import InputError
 from gpuup.support.files import text_of
 from gpuup.support.folders import state_folder
-from gpuup.support.text import in_words, normalise_name
+from gpuup.support.text import in_words, project_in
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.environment.settings import Settings
 from gpuup.survey.snapshot import Snapshot
@@ -144,16 +144,12 @@ def _bearing_on(name: str, environment: Environment) -> dict[str, str]:
     def needs(each: str) -> list[str]:
         lines = installed[each].requires if each in installed else ()
         # Its own extras are often imported when present. Those of its dependencies are mostly their test tools.
-        wanted = (line for line in lines if each in own or "extra" not in line.partition(";")[2])
-        return [normalise_name(re.split(r"[^\w.-]", line)[0]) for line in wanted]
+        return [project_in(line) for line in lines if each in own or "extra" not in line.partition(";")[2]]
 
     record = package_called(name)
-    runtimes = [pattern for vendor in vendors() for pattern in vendor.runtime_distributions]
     own = [each for each in installed if each == name or (record and record.includes(each))]
     # Every proof takes its reference from numpy.
-    near = (
-        reachable([*own, "numpy", *(each for each in installed if matches(each, runtimes))], needs) & installed.keys()
-    )
+    near = reachable([*own, "numpy", *filter(is_runtime_distribution, installed)], needs) & installed.keys()
     folders = {each: set(_TOP_FOLDER.findall(text)) - _NOT_MODULES for each, text in records.items()}
     shared = {"sitecustomize", "usercustomize"}.union(*(folders[each] for each in near))
     near |= {each for each in installed if folders[each] & shared or ".pth," in records[each]}
