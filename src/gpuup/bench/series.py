@@ -158,7 +158,8 @@ class Series:
             message, hint = self._too_little_memory(failed.batch if self._in_case else None, reason)
         lines = [line for line in log.splitlines() if line.strip()][-25:]
         output = printable("\n".join(lines)) if kind == "error" else ""
-        for _ in range(1 if self._in_case and kind != "device" else len(self._pending)):
+        lost = 1 if self._in_case and kind != "device" else len(self._pending)
+        for _ in range(lost):
             self._runs.append(
                 self._run(self._pending.pop(0), status="failed", message=message, hint=hint, output=output)
             )

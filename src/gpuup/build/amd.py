@@ -10,11 +10,10 @@ from gpuup.build.findings import finding
 from gpuup.build.sdk import Refusal, Sdk
 from gpuup.catalog.build_needs import rocm_line, rocm_lines
 from gpuup.catalog.finding import Finding
-from gpuup.catalog.recipes import matches
 from gpuup.extensions import hip_layout
 from gpuup.process.run import run
 from gpuup.support.files import text_of
-from gpuup.support.text import version_numbers
+from gpuup.support.text import matches, version_numbers
 from gpuup.survey.snapshot import Snapshot
 
 

@@ -18,7 +18,6 @@ from gpuup.build.order import command_words
 from gpuup.build.plan import BuildPlan
 from gpuup.build.result import BuildFailure, BuildResult, BuildStep, failed
 from gpuup.catalog.loading import extension_files
-from gpuup.catalog.recipes import matches
 from gpuup.container import engine as engines
 from gpuup.container.containerfile import Containerfile
 from gpuup.container.devices import gpu_options
@@ -33,6 +32,7 @@ from gpuup.steps.trees import STATE_FOLDER, files_under, link_or_copy
 from gpuup.support import stored
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError
+from gpuup.support.text import matches
 from gpuup.survey.machine.facts import Host
 from gpuup.survey.selection import select_gpus
 from gpuup.survey.snapshot import SNAPSHOT_VERSION, MachineChoice, Snapshot

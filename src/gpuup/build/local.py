@@ -24,7 +24,6 @@ from gpuup.build.result import BuildResult, BuildStep, failed
 from gpuup.build.stages import StageRunner
 from gpuup.build.upstream_tests import SuiteResult, SuiteTally
 from gpuup.catalog.finding import Finding
-from gpuup.catalog.recipes import matches
 from gpuup.steps.locking import hold
 from gpuup.steps.ownership import OwnFolder
 from gpuup.steps.step import Context
@@ -33,6 +32,7 @@ from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.files import text_of, write_atomically
 from gpuup.support.secrets import hide_secrets
+from gpuup.support.text import matches
 from gpuup.support.version import __version__
 from gpuup.survey.environment.programs import program_at
 

@@ -14,11 +14,11 @@ from gpuup.build.order import BuildOrder, Item
 from gpuup.build.sdk import Sdk
 from gpuup.build.toolchain import SDK_TYPES, HostTools, Python, find_python, find_sdk, host_tools
 from gpuup.catalog.build_needs import Need, needs
-from gpuup.catalog.recipes import Recipe, Revision, When, allows, bad_recipe, find_recipe, matches
+from gpuup.catalog.recipes import Recipe, Revision, When, allows, bad_recipe, find_recipe
 from gpuup.process.resources import Resources, measure
 from gpuup.support.errors import InputError
 from gpuup.support.files import text_of
-from gpuup.support.text import version_numbers
+from gpuup.support.text import matches, version_numbers
 from gpuup.survey.snapshot import Snapshot
 
 _IMAGE_PYTHON = "3.12"  # Ubuntu 24.04's, which all of the catalog's development images are made from

@@ -14,11 +14,12 @@ from gpuup.build.order import BuildOrder, Item, as_image, command_line
 from gpuup.build.plan import BuildPlan, RecipeJob, best_release, refused_targets, wanted_toolkit
 from gpuup.build.sdk import Sdk
 from gpuup.catalog.finding import Finding
-from gpuup.catalog.recipes import Revision, matches, recipes
+from gpuup.catalog.recipes import Revision, recipes
 from gpuup.catalog.targets import OVERRIDE_VARIABLE, best_fit, target_info, target_version
 from gpuup.explain.reading import explain_text
 from gpuup.extensions.hip_layout import existing
 from gpuup.process.run import run
+from gpuup.support.text import matches
 from gpuup.survey.snapshot import MachineChoice
 
 _KERNEL = "#include <cmath>\n__global__ void wave(float* x) { x[threadIdx.x] = sinf(x[threadIdx.x]); }\n"

@@ -1,8 +1,7 @@
 """How each project is built from source: its revisions, needs, stages and options."""
 
 import re
-from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
 from functools import cache
 from typing import Literal
 
@@ -199,10 +198,6 @@ def allows(specifier: str, version: str) -> bool:
 
     numbers = re.search(r"\d+(?:\.\d+)*", version)
     return not specifier or (numbers is not None and numbers[0] in SpecifierSet(specifier))
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def bad_recipe(name: str, problem: str) -> InputError:

@@ -46,7 +46,8 @@ def signature(text: str) -> str:
 def failing_statement(run: TrialRun, scripts: Sequence[str]) -> tuple[str, int] | None:
     """Return the line of the user's script whose work failed. One that raises on purpose does no work."""
     found = None
-    for path, line, code in _FRAME.findall(run.stderr.split("\n\n")[0] if "\n\nDuring" in run.stderr else run.stderr):
+    first_traceback = run.stderr.split("\n\n")[0] if "\n\nDuring" in run.stderr else run.stderr
+    for path, line, code in _FRAME.findall(first_traceback):
         if script := next((script for script in scripts if Path(script).name == Path(path).name), None):
             found = None if _DELIBERATE.search(code) else (script, int(line))
         elif found:

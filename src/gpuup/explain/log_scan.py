@@ -161,8 +161,8 @@ class _Search:
         return {template: [found[line] for line in sorted(found)] for template, found in self._found.items()}
 
     def _examine(self, block: _Block) -> None:
-        places = None
-        for number, start, _ in block.hits.result()[:: -1 if block.backwards else 1]:
+        places, direction = None, -1 if block.backwards else 1
+        for number, start, _ in block.hits.result()[::direction]:
             anchor = block.anchors[number]
             if anchor.is_spent():
                 self._wasted_hits += 1

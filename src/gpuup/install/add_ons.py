@@ -23,13 +23,12 @@ from gpuup.catalog.startups import providers
 from gpuup.catalog.vendors import vendor_record
 from gpuup.install.compiling import describe_build
 from gpuup.install.destination import minor_version
-from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.labels import host_series_of, named_runtime
 from gpuup.install.served import HostBuild, Served, host_build, served_by
 from gpuup.planner.plan import GpuPackage, Package, Plan
 from gpuup.support.dialog import Dialog
-from gpuup.support.text import in_words, normalise_name, version_numbers
+from gpuup.support.text import in_words, matches, normalise_name, version_numbers
 from gpuup.survey.indexes.client import Listing, fetch_facts
 from gpuup.survey.project.requirements import name_of
 

@@ -3,9 +3,9 @@
 import math
 import os
 import re
-import tempfile
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gpuup.catalog.packages import Compilation, package_provided_by
@@ -13,6 +13,7 @@ from gpuup.catalog.targets import base_target
 from gpuup.catalog.terms import Framework
 from gpuup.extensions.builder import Source, build, build_wheel, jobs_for, lack_of_gpu_code
 from gpuup.extensions.cache import has_changed_since, source_files, source_state
+from gpuup.extensions.fetching import held
 from gpuup.extensions.goal import ExtensionGoal, Site
 from gpuup.extensions.toolchain import describe_compiler
 from gpuup.install.files import fetch_unhashed, from_cache, temporary_lock
@@ -73,15 +74,17 @@ def compile_wheel(package: Locked, place: Path, beside: Sequence[Path], job: Job
     """Return a wheel in `to` of the source at `place`. It is built against the wheels `beside`, if it needs them."""
     source, goal = _source_and_goal(package, job, job.plans[0])
     python = job.destination.interpreters.get(job.plans[0].python, job.plans[0].python)
-    # On the file system of uv's cache, the wheels' files are linked and not copied.
-    with tempfile.TemporaryDirectory(prefix="building-", dir=cache_folder()) as prefix:
-        arguments = ["venv", "--no-project", "--python", python, prefix]
+    # The build's tools are kept for an interpreter's path, so that is always the same.
+    prefix = cache_folder() / "build-environment"
+    with held(prefix), ExitStack() as afterwards:
+        afterwards.callback(shutil.rmtree, prefix, ignore_errors=True)
+        arguments = ["venv", "--no-project", "--clear", "--python", python, str(prefix)]
         run_uv("make an environment to build in", arguments, context.log, sources=job.sources)
         if goal.host:
-            arguments = ["pip", "install", "--no-deps", "--python", prefix, *map(str, beside)]
+            arguments = ["pip", "install", "--no-deps", "--python", str(prefix), *map(str, beside)]
             with context.dialog.task(f"Unpacking {goal.host}, which {package.name} is built against"):
                 run_uv(f"unpack {goal.host}", arguments, context.log, sources=job.sources)
-        site = Site(environment=read_environment(Path(prefix, "bin", "python")), sources=job.sources)
+        site = Site(environment=read_environment(prefix / "bin" / "python"), sources=job.sources)
         with _explaining(package.name, context):
             return build_wheel(source, goal, site, context, place=place, folder=to)
 

@@ -1,7 +1,6 @@
-"""Walks and matches packages by name."""
+"""Walks the graph of packages by name."""
 
 from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
 
 
 def reachable(names: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
@@ -12,7 +11,3 @@ def reachable(names: Iterable[str], following: Callable[[str], Iterable[str]]) -
             found.add(name)
             waiting += following(name)
     return found
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -12,7 +12,6 @@ from gpuup.catalog.packages import frameworks_among, package_provided_by, packag
 from gpuup.install.add_ons import wanted_versions
 from gpuup.install.changes import is_broken, needs_of_others, own_distributions
 from gpuup.install.files import demands_hashes, enforce_hashes, from_cache, list_files
-from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.lockfile import Locked, file_name, location
 from gpuup.install.order import CandidateError, ConflictError, refuse_impossible
@@ -26,7 +25,7 @@ from gpuup.planner.plan import GpuPackage, Plan
 from gpuup.steps.uv import UnresolvableError
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError
-from gpuup.support.text import in_words
+from gpuup.support.text import in_words, matches
 from gpuup.survey.project.requirements import name_of
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gpuup.catalog.packages import package_record
-from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.resolve import index_name, index_tables
 from gpuup.install.uv_project import OURS, OVERRIDES, allows_python, our_lines
 from gpuup.planner.clashes import conflicts
 from gpuup.planner.plan import Package, Plan
 from gpuup.support.files import parse_toml
+from gpuup.support.text import matches
 from gpuup.survey.indexes.sources import Sources, as_url, find_sources, local_path
 from gpuup.survey.project.requirements import name_of
 
@@ -252,8 +252,9 @@ def _elsewhere(sources: Any, marker: str, scope: dict[str, str]) -> list[dict[st
     """Return a package's other sources, narrowed to where the new one does not apply: uv refuses any overlap."""
     outside = _outside(marker)
     plain = [] if sources is None else sources.unwrap()
+    listed = plain if isinstance(plain, list) else [plain]
     narrowed = []
-    for source in plain if isinstance(plain, list) else [plain]:
+    for source in listed:
         own = source.get("marker")
         if scope and source.keys() & {"extra", "group"} and not source.items() >= scope.items():
             narrowed.append(source)

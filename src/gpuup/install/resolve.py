@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpuup.catalog.packages import framework_names, package_record
-from gpuup.install.graph import matches, reachable
+from gpuup.install.graph import reachable
 from gpuup.install.lockfile import Locked, Table
 from gpuup.install.unbuilt import source_that_failed, stand_in_line
 from gpuup.planner.plan import GpuPackage, Package
 from gpuup.steps.basic import CommandError
 from gpuup.steps.uv import UnresolvableError, run_uv
+from gpuup.support.text import matches
 from gpuup.survey.indexes.sources import Sources
 from gpuup.survey.project.requirements import UserRequirements, name_of
 from gpuup.survey.project.source import SourceProject

@@ -16,7 +16,6 @@ from gpuup.catalog.startups import Provider, provider_of
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import is_runtime_distribution, vendor_record
 from gpuup.install.files import from_cache
-from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.labels import host_series_of
 from gpuup.install.lockfile import Locked, file_name, is_remote, location
@@ -24,7 +23,7 @@ from gpuup.install.resolve import Resolution
 from gpuup.install.served import host_build, served_by
 from gpuup.planner.plan import GpuPackage, Plan
 from gpuup.support.files import text_of
-from gpuup.support.text import normalise_name
+from gpuup.support.text import matches, normalise_name
 from gpuup.survey.project.requirements import name_of
 
 _UNREAD = "the catalog lacks it, so its binaries will be read once they are here"

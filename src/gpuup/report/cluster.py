@@ -112,7 +112,8 @@ def _render_problems(page: Page, check: ClusterCheck, verbose: bool) -> None:
             for result in node.results
             if result.status == "failed" or (result.status != "passed" and node.status == "not proven")
         ]
-        for message in filter(None, (node.message, *(failures if verbose else failures[:1]))):
+        told = failures if verbose else failures[:1]
+        for message in filter(None, (node.message, *told)):
             shape = without_name(message, node.name)
             label = _LABELS.get(node.status, "failed")
             alike[label, shape if verbose else re.sub(r"[0-9]+", "", shape)].setdefault(node.name, message)

@@ -49,7 +49,9 @@ def render_answer(page: Page, answer: Answer) -> None:
 def _render_finding(page: Page, finding: Finding, *, is_proved: bool) -> None:
     label = "note" if finding.severity == "note" else "maybe"
     page.labelled("proved" if is_proved else label, f"{finding.summary}.")
-    for line in (*finding.evidence, *([f"fix: {finding.fix}"] if finding.fix else [])):
+    for line in finding.evidence:
         page.text(line, indent=LABEL_WIDTH)
+    if finding.fix:
+        page.text(f"fix: {finding.fix}", indent=LABEL_WIDTH)
     for command in finding.commands:
         page.verbatim(command, indent=LABEL_WIDTH + 2)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from gpuup.support.secrets import hide_secrets
@@ -64,3 +65,8 @@ def normalise_name(project: str) -> str:
 def project_in(requirement: str) -> str:
     """Return the normalised name with which a requirement starts."""
     return normalise_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Return whether the name fits one of these glob patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

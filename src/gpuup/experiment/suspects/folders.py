@@ -19,7 +19,9 @@ _DEEPEST_ENTRY = 3
 _CACHE = re.compile(r"/(?:\.[^/]+|[^/]*cache[^/]*)$", re.IGNORECASE)
 _MOST_ENTRIES = 5000
 _ERROR_LENGTH = 4000
-_REFUSED_PATH = re.compile(r"(?:Permission denied|Read-only file system|No space left on device): '([^']*[^'/])'")
+_REFUSED_PATH = re.compile(
+    r"(?:Permission denied|Read-only file system|No space left on device|quota exceeded): '([^']*[^'/])'"
+)
 
 
 def troubled_folders(scene: Scene) -> Iterator[Variation]:

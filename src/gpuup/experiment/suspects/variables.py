@@ -92,7 +92,8 @@ def path_entries(scene: Scene) -> Iterator[Variation]:
 def missing_path_entries(scene: Scene) -> Iterator[Variation]:
     """Yield the system's program folders and the environment's own, where PATH lacks them."""
     entries, environment = scene.program.variables.get("PATH", os.defpath).split(":"), scene.program.environment
-    for folder in ("/usr/bin", *([os.path.dirname(environment.python)] if environment else [])):
+    own = [os.path.dirname(environment.python)] if environment else []
+    for folder in ("/usr/bin", *own):
         if folder not in entries:
             value = ":".join((*entries, folder))
             yield Variation(

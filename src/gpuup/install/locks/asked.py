@@ -11,7 +11,6 @@ from packaging.requirements import InvalidRequirement
 
 from gpuup.catalog.builds import projects_of
 from gpuup.catalog.vendors import is_runtime_distribution
-from gpuup.install.graph import matches
 from gpuup.install.job import Job, read_job
 from gpuup.install.lockfile import Lock
 from gpuup.install.locks.header import Asked
@@ -19,6 +18,7 @@ from gpuup.install.order import Order, ProjectChoice
 from gpuup.install.uv_project import PROJECT_FILE, requirements_by_section
 from gpuup.support.dialog import Dialog
 from gpuup.support.secrets import hide_credentials
+from gpuup.support.text import matches
 from gpuup.survey.indexes.sources import Sources, as_url, local_path
 from gpuup.survey.project.requirements import name_of, read_request
 

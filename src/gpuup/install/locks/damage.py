@@ -35,7 +35,8 @@ def line_of(text: str, *steps: str | int) -> int:
 
 def steps_to(message: str) -> Iterator[str | int]:
     """Yield the steps of `line_of` for the place that msgspec's message ends with, such as `$.machines[1].name`."""
-    for key, number in re.findall(r"\.([\w-]+)(?:\[(\d+)\])?", message.rpartition("`$")[2] if "`$" in message else ""):
+    place = message.rpartition("`$")[2] if "`$" in message else ""
+    for key, number in re.findall(r"\.([\w-]+)(?:\[(\d+)\])?", place):
         if number and key in ("packages", "machines"):
             yield from (f"{key}]]", int(number))
         else:

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from gpuup.catalog.targets import OVERRIDE_VARIABLE
 from gpuup.catalog.vendors import visibility_variables
 from gpuup.install.files import files_on_indexes
-from gpuup.install.graph import matches
 from gpuup.install.job import Job
 from gpuup.install.lockfile import Lock, Locked, Table, file_name, is_remote, location, with_files, with_path
 from gpuup.install.locks.header import TOOLKIT_FOLDER, LockedStack
@@ -22,6 +21,7 @@ from gpuup.install.uv_project import project_text
 from gpuup.support.dialog import SILENT
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.secrets import hide_credentials
+from gpuup.support.text import matches
 from gpuup.survey.indexes.client import Listing
 from gpuup.survey.indexes.sources import Sources, find_sources, local_path
 from gpuup.survey.project.requirements import name_of

@@ -14,7 +14,6 @@ from gpuup.catalog.packages import frameworks, package_provided_by
 from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.install.destination import checked_python, installed_pythons, new_destination
 from gpuup.install.files import fetch_unhashed
-from gpuup.install.graph import matches
 from gpuup.install.job import Job, read_job
 from gpuup.install.lockfile import (
     LOCK_NAME,
@@ -53,7 +52,7 @@ from gpuup.steps.packages import describe_changes
 from gpuup.support.dialog import SILENT, Dialog
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.files import parse_toml, write_atomically
-from gpuup.support.text import in_words
+from gpuup.support.text import in_words, matches
 from gpuup.survey.environment.facts import EnvironmentChoice
 from gpuup.survey.snapshot import MachineChoice
 

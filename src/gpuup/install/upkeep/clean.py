@@ -81,7 +81,8 @@ def _freed_by(paths: Iterable[Path]) -> int:
     links: Counter[tuple[int, int, int, int]] = Counter()
     for path in paths:
         inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-        for status in map(os.lstat, inside if path.is_dir() and not path.is_symlink() else [path]):
+        files = inside if path.is_dir() and not path.is_symlink() else [str(path)]
+        for status in map(os.lstat, files):
             links[status.st_dev, status.st_ino, status.st_nlink, status.st_size] += 1
     return sum(size for (_, _, total, size), seen in links.items() if seen == total)
 
