@@ -16,6 +16,7 @@ from gpuup.survey.look import take_snapshot
 from gpuup.survey.snapshot import MachineChoice
 from tests.helpers.environments import make_environment, versions, with_mismatched_jaxlib
 from tests.helpers.fake_frameworks import install_fake_torch
+from tests.helpers.gpu_code import library
 from tests.helpers.real_parts import uv
 from tests.helpers.trees import contents, packages_state
 
@@ -158,3 +159,24 @@ def test_a_cure_that_an_experiment_found_is_applied_and_undone(here, vendors, pr
     assert (ran.status, statuses(ran), stray.exists()) == (0, ["fixed"], False), ran.text
     here("undo")
     assert stray.exists()
+
+
+def test_a_frameworks_own_damaged_file_is_restored(here, vendors, prefix):
+    vendors.jax("0.6.2")
+    [module] = make_environment(prefix, "jax").glob("lib/*/site-packages/jax/__init__.py")
+    module.unlink()  # It is a hard link into uv's cache.
+    module.write_text("raise OSError(5)")
+    ran = here(*FIX, "--yes")
+    assert (ran.status, statuses(ran), here("verify").status) == (0, ["fixed"], 0), ran.text
+
+
+@pytest.mark.parametrize("remedy", [Remedy(replan=("torch",)), Remedy(install=("torch==2.14.1",))])
+def test_a_framework_is_reinstalled_with_the_gpu_packages_that_it_brings(remedy, vendors, prefix):
+    vendors.add("default", "triton", "3.6.0")
+    files = {"torch/lib/libtorch_cuda.so": library(["sm_80"])}
+    vendors.add("default", "torch", "2.14.1", files=files, requires=["triton"], tag="py3-none-manylinux_2_28_x86_64")
+    environment = read_environment(make_environment(prefix) / "bin/python")
+    snapshot = replace(take_snapshot(MachineChoice(for_gpus=("A100",))), environment=environment)
+    repair = Repair(finding=finding("broken-install", "It is damaged", fix="Install it again."), remedy=remedy)
+    trial = extend_trial(Trial(), repair, snapshot, Sources(), SILENT)
+    assert {package.name for package in trial.update.packages} == {"torch", "triton"}

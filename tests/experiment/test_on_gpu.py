@@ -34,7 +34,7 @@ def test_after_the_repair_a_plain_python_uses_the_gpu(name, base, tmp_path):
         pytest.skip("only root can stage this fault")
     staged = stage(fault, base, tmp_path / "staged")
     ran = staged.gpuup("doctor", "--fix", "--yes", "--json", *WHEELS)
-    (tmp_path / f"{name}.log").write_text(ran.text)
+    assert "repairs" in ran.json, ran.text
     repairs = ran.json["repairs"]
     assert bool(repairs) == bool(fault.causes), ran.stderr
     assert {repair["status"] for repair in repairs} <= {"fixed", "proven"}, ran.stderr

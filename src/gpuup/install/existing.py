@@ -14,6 +14,7 @@ from gpuup.install.files import measure
 from gpuup.install.job import Job
 from gpuup.install.judging import resolve_plan
 from gpuup.install.lockfile import LOCK_NAME, Locked, read_lock_if_any
+from gpuup.install.locks.settling import settle
 from gpuup.install.order import ConflictError, Order
 from gpuup.install.planning import choose_builds
 from gpuup.install.proof import settings_for, with_verified
@@ -60,7 +61,8 @@ def replanned_update(frameworks: Sequence[str], snapshot: Snapshot, sources: Sou
         raise GpuupError(
             plan.blocker or f"no wheel serves this GPU; `gpuup install` names the {plan.route} route", code="no-plan"
         )
-    return Update(plan=plan, packages=resolve_plan(job, plan, dialog).packages, settings=settings_for(job, plan))
+    job, resolution = settle(job, dialog)
+    return Update(plan=job.plans[0], packages=resolution.packages, settings=settings_for(job, job.plans[0]))
 
 
 def resolved_update(
@@ -85,9 +87,19 @@ def resolved_update(
     whole = replace(earlier, packages=tuple((known | asked).values()))
     if sources.find_links:  # They may be all that this machine can reach.
         with suppress(ConflictError, UnresolvableError):
-            packages = resolve_plan(job, replace(plan, no_index=True), dialog).packages
+            packages = _packages_for(job, replace(plan, no_index=True), dialog)
             return Update(plan=replace(whole, no_index=True), packages=packages)
-    return Update(plan=whole, packages=resolve_plan(job, plan, dialog).packages)
+    return Update(plan=whole, packages=_packages_for(job, plan, dialog))
+
+
+def _packages_for(job: Job, plan: Plan, dialog: Dialog) -> tuple[Locked, ...]:
+    """Return what the plan resolves to. The GPU packages that it brings are taken as they come: the proof judges."""
+    try:
+        return resolve_plan(job, plan, dialog).packages
+    except ConflictError as error:
+        if error.found is None:
+            raise
+        return resolve_plan(replace(job, found=error.found), plan, dialog).packages
 
 
 def install_changes(change: Change, changes: Changes, snapshot: Snapshot, sources: Sources, plan: Plan) -> None:

@@ -133,7 +133,8 @@ def _resolved(job: Job, plan: Plan, problem: ResolutionProblem, dialog: Dialog) 
     if moved := [name for name in held if name in resolution.pins and resolution.pins[name].version != held[name]]:
         cause = GpuupError(f"{plan.summary} would hold {in_words(moved)} back")
         raise ConflictError(cause, frameworks=[choice.framework for choice in plan.choices])
-    known = {*plan.kept, *(choice.framework for choice in plan.choices)}
+    named = frameworks_among(name_of(package.requirement) for package in plan.packages)
+    known = {*plan.kept, *named, *(choice.framework for choice in plan.choices)}
     if unplanned := [name for name in frameworks_among(resolution.pins) if name not in known]:
         cause = GpuupError(f"the packages also need {in_words(unplanned)}", hint="Name that in the command.")
         raise ConflictError(cause, unplanned=unplanned)
