@@ -140,6 +140,15 @@ def test_a_value_that_the_error_quotes_or_that_only_looks_like_a_path_is_not_sho
     assert (proved(answer), "K7MDENG" in str(answer)) == (["It works without KIND"], False)
 
 
+@heavy
+def test_start_up_code_is_blamed_and_not_the_activation_that_it_looks_at(project):
+    project.write(
+        "../kit/sitecustomize.py", "import os\nif 'VIRTUAL_ENV' in os.environ: os.environ['WID' + 'TH'] = 'w'"
+    )
+    answer = project.why(WIDTH, VIRTUAL_ENV=project.prefix, PYTHONPATH=project.home / "kit")
+    assert proved(answer) == [f"It works without {project.home}/kit on PYTHONPATH"]
+
+
 def test_a_service_on_a_socket_file_is_reached(project):
     with socket.socket(socket.AF_UNIX) as server, tempfile.TemporaryDirectory() as folder:
         server.bind(f"{folder}/db")

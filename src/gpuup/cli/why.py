@@ -1,6 +1,5 @@
 """`gpuup why`."""
 
-import os
 import re
 import resource
 import sys
@@ -46,6 +45,8 @@ def command(
     """
     # Under a limit on the size of files, which may be the fault, Python would leave truncated bytecode behind.
     sys.dont_write_bytecode = sys.dont_write_bytecode or resource.getrlimit(resource.RLIMIT_FSIZE)[0] >= 0
+    import psutil
+
     from gpuup.experiment.why import find_why, program_of
     from gpuup.report.output.why import output_of
     from gpuup.report.why import render_answer
@@ -55,7 +56,8 @@ def command(
     except re.error as error:
         hint = "Put a backslash before each of ( ) [ ] * + ? that stands for itself."
         raise InputError(f"--until is not a regular expression: {error}", hint=hint) from error
-    program = replace(program_of(words, where, os.environ), timeout=timeout, until=until)
+    # Start-up code on PYTHONPATH has run in this process too, and what it set is not the shell's.
+    program = replace(program_of(words, where, psutil.Process().environ()), timeout=timeout, until=until)
     answer = find_why(program, sources, terminal, cpu=cpu)
     terminal.show(answer, render_answer, output_of)
     return int(answer.verdict != "works")

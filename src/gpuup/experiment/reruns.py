@@ -1,15 +1,17 @@
 """Reruns one program under variations, judges each run, and keeps the record of all."""
 
+import inspect
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuup.catalog.packages import frameworks
+from gpuup.catalog.packages import frameworks, packages
 from gpuup.experiment.containment import Overlays
 from gpuup.experiment.copies import Copies
 from gpuup.experiment.private_values import masked
@@ -17,7 +19,7 @@ from gpuup.experiment.reduction import Group
 from gpuup.experiment.running import DEFAULT_TIMEOUT, TrialProgram, TrialRun
 from gpuup.experiment.symptoms import GPU, SKIPS, complaint, failing_statement, paths_in_error, signature
 from gpuup.experiment.variation import Variation
-from gpuup.probes import witness
+from gpuup.probes import allocations, witness
 from gpuup.support.dialog import Dialog, Task
 from gpuup.support.errors import GpuupError
 from gpuup.survey.machine.facts import Gpu
@@ -48,6 +50,8 @@ class Reruns:
         self._dialog = dialog
         self.task = Task()
         self.containment = containment
+        modules = [record.module or record.name.replace("-", "_") for record in packages().values() if not record.host]
+        self._counting = self._at_start(allocations, modules) if gpus else None
         self.first = self._run((), program.timeout or DEFAULT_TIMEOUT)
         self.failure = complaint(self.first, program, needs_gpu=bool(gpus))
         outcome: Literal["passes", "fails"] = "fails" if self.failure else "passes"
@@ -63,19 +67,11 @@ class Reruns:
 
     def symptom_of_cure(self, variations: Group) -> str | None:
         """Run with a witness, which tells whether the statement that failed is still carried out."""
-        statement, environment = failing_statement(self.first, self._program.scripts), self._program.environment
+        statement = failing_statement(self.first, self._program.scripts)
         # Without a cache's entry, a program rightly computes where it would have read.
         is_cache = any("cache" in path.lower() for variation in variations for path in variation.files)
-        if statement is None or environment is None or is_cache:
-            return self.symptom(variations)
-        code = f"{Path(witness.__file__).read_text()}\nwatch({os.path.basename(statement[0])!r}, {statement[1]})"
-        try:
-            (self._scratch / "witness").write_text(f"import sys; exec({code!a}, {{}})\n")
-        except OSError:  # A limit on the size of files may be the fault.
-            return self.symptom(variations)
-        place = f"{environment.site_packages[0]}/zz_gpuup_witness.pth"
-        watching = Variation(id="witness", change="", fix="", files={place: str(self._scratch / "witness")})
-        if not self.containment.can_vary(watching):
+        watching = statement and not is_cache and self._at_start(witness, os.path.basename(statement[0]), statement[1])
+        if not watching:
             return self.symptom(variations)
         run = self._run((*variations, watching), self._time_limit() * _PATIENCE)
         if witness.STARTED in run.stderr and witness.REACHED not in run.stderr:
@@ -84,6 +80,21 @@ class Reruns:
         if self._complaint(run):  # Tracing may have upset it.
             return self.symptom(variations)
         return self._noted(variations, "", run.seconds)
+
+    def _at_start(self, probe: ModuleType, *arguments: object) -> Variation | None:
+        """Return the variation by which Python calls the probe's `watch` as it starts, if that can be arranged."""
+        if (environment := self._program.environment) is None:
+            return None
+        name, code = probe.__name__.rpartition(".")[2], f"{inspect.getsource(probe)}\nwatch(*{arguments!r})"
+        try:
+            (self._scratch / name).write_text(f"import sys; exec({code!a}, {{}})\n")
+        except OSError:  # A limit on the size of files may be the fault.
+            return None
+        files: dict[str, str | None] = {
+            f"{environment.site_packages[0]}/zz_gpuup_{name}.pth": str(self._scratch / name)
+        }
+        variation = Variation(id=name, change="", fix="", files=files)
+        return variation if self.containment.can_vary(variation) else None
 
     def _time_limit(self) -> float:
         if self.first.ending == "stopped":
@@ -107,11 +118,16 @@ class Reruns:
         folders = {each.name: re.escape(each.compiled_part or each.module or each.name) for each in frameworks()}
         loaded = {name: rf"-packages/{folder}/|/lib{folder}\w*\.so" for name, folder in folders.items()}
         patterns = {GPU: _GPU_MEMORY, **loaded} if self._gpus else {}
+        counting = [self._counting] if self._counting else []
         with noting_gpu_use(self._gpus) as noted:
-            run = self.containment.run(variations, timeout, patterns)
-        if noted.used is None:
-            return run
-        return replace(run, mapped=(*(name for name in run.mapped if name != GPU), *([GPU] if noted.used else [])))
+            run = self.containment.run([*variations, *counting], timeout, patterns)
+        is_used = GPU in run.mapped if noted.used is None else noted.used
+        if allocations.UNUSED in run.stderr and allocations.USED not in run.stderr:
+            is_used = False
+        stderr = run.stderr.replace(allocations.USED, "").replace(allocations.UNUSED, "")
+        others = tuple(name for name in run.mapped if name != GPU)
+        lines = run.lines - run.stderr.count("\n") + stderr.count("\n")
+        return replace(run, stderr=stderr, lines=lines, mapped=(*others, GPU) if is_used else others)
 
     def _noted(self, variations: Group, symptom: str, seconds: float) -> str:
         changes = tuple(variation.change for variation in variations)

@@ -194,7 +194,7 @@ class _Inquiry:
     def _groups(self) -> Iterator[list[Variation]]:
         """Yield the groups, those that are cheap to list first, and among them those that hold a suspect."""
         scene = self._scene
-        shell = [[*variables.whole_variables(scene)], [*variables.path_entries(scene)]]
+        shell = [[*variables.whole_variables(scene, of_any_shell=False)], [*variables.path_entries(scene)]]
         if self._brief:
             yield [replace(variation, try_alone=variation.is_suspect) for group in shell for variation in group]
             return
@@ -207,6 +207,7 @@ class _Inquiry:
             yield [*self._packages.unrequested()]
         yield [*folders.leftovers(scene)]
         yield [*imports.bytecode(scene)]
+        yield [*variables.whole_variables(scene, of_any_shell=True)]
         yield from ([variation] for variation in (*variables.missing_path_entries(scene), *self._doctors_remedies()))
         if self._packages:
             yield from ([variation] for variation in self._packages.newer_releases())

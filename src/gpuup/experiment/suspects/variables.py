@@ -19,6 +19,7 @@ from gpuup.support.text import in_words
 from gpuup.survey.environment.assignments import find_assignments
 from gpuup.survey.environment.variables import read_variables
 
+_OF_ANY_SHELL = ("USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "SHLVL", "_", "HOSTNAME", "VIRTUAL_ENV_PROMPT")
 _STANDARD_PROGRAMS = ("/usr/local/bin", "/usr/bin", "/bin")
 _UNLIMITED = resource.RLIM_INFINITY
 # Each limit has its option of `ulimit`, that option's unit in bytes, a value that is ample, and its meaning.
@@ -35,12 +36,18 @@ _LIMITS = {
 _MAY_RAISE_LIMITS = 1 << 24  # This is CAP_SYS_RESOURCE.
 
 
-def whole_variables(scene: Scene) -> Iterator[Variation]:
+def whole_variables(scene: Scene, *, of_any_shell: bool) -> Iterator[Variation]:
+    """Yield either the variables that a clean shell has too, or the others.
+
+    Unsetting one of the former seldom mends a fault. More often it switches off the code that has one.
+    """
     program = scene.program
     known = read_variables(program.variables)
     origins = _origins(scene, list(program.variables))
     for name, value in program.variables.items():
         if name in SEARCH_PATHS or (name == "HOME" and os.path.isdir(value)):
+            continue
+        if of_any_shell != _is_usual(scene, name):
             continue
         is_shown = may_show(name, value)
         troubles = troubles_of(value) if is_shown and is_path(name, value) and not _is_file(value) else []
@@ -58,6 +65,13 @@ def whole_variables(scene: Scene) -> Iterator[Variation]:
             try_alone=name in known or scene.names(name),
             finer=partial(_parts_of, scene, name) if is_shown else tuple,
         )
+
+
+def _is_usual(scene: Scene, name: str) -> bool:
+    value, environment = scene.program.variables[name], scene.program.environment
+    if name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        return environment is not None and os.path.realpath(value) == os.path.realpath(environment.prefix)
+    return name in _OF_ANY_SHELL
 
 
 def _is_file(path: str) -> bool:
@@ -90,11 +104,11 @@ def path_entries(scene: Scene) -> Iterator[Variation]:
 
 
 def missing_path_entries(scene: Scene) -> Iterator[Variation]:
-    """Yield the system's program folders and the environment's own, where PATH lacks them."""
+    """Yield the system's program folder, the environment's and the user's, where PATH lacks them."""
     entries, environment = scene.program.variables.get("PATH", os.defpath).split(":"), scene.program.environment
     own = [os.path.dirname(environment.python)] if environment else []
-    for folder in ("/usr/bin", *own):
-        if folder not in entries:
+    for folder in ("/usr/bin", *own, f"{scene.program.home}/.local/bin"):
+        if folder not in entries and os.path.isdir(folder):
             value = ":".join((*entries, folder))
             yield Variation(
                 id="search-path",
