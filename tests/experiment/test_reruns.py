@@ -56,8 +56,8 @@ atexit.register(backends.clear)
     [
         (['{"peak_bytes_in_use": 0}'], allocations.UNUSED),
         (['{"peak_bytes_in_use": 256}'], allocations.USED),
-        (["null"], allocations.USED),
-        (['{"peak_bytes_in_use": 0}', "cupy"], allocations.USED),
+        (["null"], allocations.UNKNOWN),
+        (['{"peak_bytes_in_use": 0}', "cupy"], allocations.UNKNOWN),
     ],
 )
 def test_a_gpu_is_called_unused_only_if_every_framework_says_so(arguments, said):

@@ -30,6 +30,7 @@ _GPU_MEMORY = r"/dev/(nvidia-uvm|kfd|dri/render|dxg)"
 # A rerun gets this many times as long as the failure took, and these seconds more, to get past it.
 _PATIENCE, _EXTRA_SECONDS = 3, 30
 _MOST_ADMISSIONS = 5
+_ABOUT_ARRAYS = (allocations.USED, allocations.UNUSED, allocations.UNKNOWN)
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
@@ -122,9 +123,10 @@ class Reruns:
         with noting_gpu_use(self._gpus) as noted:
             run = self.containment.run([*variations, *counting], timeout, patterns)
         is_used = GPU in run.mapped if noted.used is None else noted.used
-        if allocations.UNUSED in run.stderr and allocations.USED not in run.stderr:
-            is_used = False
-        stderr = run.stderr.replace(allocations.USED, "").replace(allocations.UNUSED, "")
+        said = {line for line in _ABOUT_ARRAYS if line in run.stderr}
+        if allocations.USED in said or said == {allocations.UNUSED}:  # The frameworks know better than the driver.
+            is_used = allocations.USED in said
+        stderr = re.sub("|".join(_ABOUT_ARRAYS), "", run.stderr)
         others = tuple(name for name in run.mapped if name != GPU)
         lines = run.lines - run.stderr.count("\n") + stderr.count("\n")
         return replace(run, stderr=stderr, lines=lines, mapped=(*others, GPU) if is_used else others)

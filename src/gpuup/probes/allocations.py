@@ -11,6 +11,7 @@ from typing import Any, Sequence
 
 USED = "gpuup: an array was on a GPU\n"
 UNUSED = "gpuup: no array was on a GPU\n"
+UNKNOWN = "gpuup: an array may have been on a GPU\n"
 
 
 def _peaks_of_jax(_: Any) -> list[int | None]:
@@ -21,7 +22,7 @@ def _peaks_of_jax(_: Any) -> list[int | None]:
 
 
 def _peaks_of_torch(torch: Any) -> list[int | None]:
-    # A program can reset torch's peak, so any start of a device counts as a use.
+    # A program can reset torch's peak, so it tells nothing once a device has been started.
     return [None] if torch.cuda.is_initialized() or (hasattr(torch, "xpu") and torch.xpu.is_initialized()) else []
 
 
@@ -29,15 +30,17 @@ _PEAKS = {"jax": _peaks_of_jax, "torch": _peaks_of_torch}
 
 
 def report(modules: Sequence[str]) -> None:
-    """Each of the `modules` can use a GPU. One that was imported and cannot be asked is taken to have done so."""
+    """Each of the `modules` can use a GPU. One that was imported and cannot be asked may have done so."""
     peaks: list[int | None] = []
     for name in filter(sys.modules.get, modules):
         try:
             peaks += _PEAKS[name](sys.modules[name])
         except Exception:
             peaks.append(None)
-    if peaks:
-        os.write(2, (UNUSED if set(peaks) == {0} else USED).encode())
+    if any(peaks):
+        os.write(2, USED.encode())
+    elif peaks:
+        os.write(2, (UNKNOWN if None in peaks else UNUSED).encode())
 
 
 def watch(modules: Sequence[str]) -> None:
