@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -70,11 +70,6 @@ class Locked(Struct, frozen=True, kw_only=True):
     def is_direct(self) -> bool:
         """It is named by a path or a URL, so its version does not tell whether it has changed."""
         return bool(self.table.keys() & {"archive", "directory", "vcs"})
-
-    def is_rebuild_of(self, other: "Locked") -> bool:
-        """Return whether it has the other's version, and yet none of its files."""
-        own, others = ({file.get("hashes", {}).get("sha256") for file in each.files} - {None} for each in (self, other))
-        return self.version == other.version and bool(own and others) and own.isdisjoint(others)
 
     @property
     def files(self) -> list[Table]:
@@ -162,6 +157,19 @@ class _Entry(Struct):
 
 class _Document(Struct):
     packages: list[_Entry] = []
+
+
+def rebuilt(packages: Iterable[Locked], earlier: Iterable[Locked]) -> Iterator[Locked]:
+    """Yield the packages that have the version of an earlier one, and yet none of its files."""
+
+    def digests(package: Locked) -> set[str | None]:
+        return {file.get("hashes", {}).get("sha256") for file in package.files} - {None}
+
+    before = {(package.name, package.version): digests(package) for package in earlier}
+    for package in packages:
+        own, others = digests(package), before.get((package.name, package.version))
+        if own and others and own.isdisjoint(others):
+            yield package
 
 
 def versions_of(packages: Sequence[Locked]) -> dict[str, str]:

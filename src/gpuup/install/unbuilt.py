@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuup.catalog.packages import package_called, package_provided_by
+from gpuup.extensions.fetching import digest_of
 from gpuup.install.lockfile import Locked, Table, location
 from gpuup.process.run import run
 from gpuup.steps.basic import CommandError
@@ -129,8 +130,7 @@ def read_locked(package: Locked, file: Table | None, sources: Sources) -> Source
     repository = package.table.get("vcs", {})
     commit, digest = repository.get("commit-id"), (file or {}).get("hashes", {}).get("sha256")
     # A commit or a hash fixes the source, so that it need not be fetched again.
-    identity = hashlib.sha256(f"{commit}{repository.get('subdirectory')}{digest}".encode()).hexdigest()[:16]
-    note = cache_folder() / "sources" / f"{identity}.json"
+    note = cache_folder() / "sources" / f"{digest_of(commit, repository.get('subdirectory'), digest)}.json"
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(note.read_bytes(), type=SourceProject)
     source = None

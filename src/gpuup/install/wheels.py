@@ -13,7 +13,7 @@ from gpuup.install.compiling import build_packages, is_outdated, needs_compiling
 from gpuup.install.files import Size, check_space, fetch_unhashed, from_cache, measure, temporary_lock
 from gpuup.install.job import Job
 from gpuup.install.judging import resolve_plan
-from gpuup.install.lockfile import LOCK_NAME, Locked, file_name, read_lock_if_any
+from gpuup.install.lockfile import LOCK_NAME, Locked, file_name, read_lock_if_any, rebuilt
 from gpuup.install.own_pip import write_pip
 from gpuup.install.resolve import Resolution, dependents
 from gpuup.install.upkeep.additions import add_small_packages
@@ -57,7 +57,9 @@ def propose_wheels(job: Job, plan: Plan, dialog: Dialog) -> Proposal:
     to_build = _to_build(resolution, job, plan)
     if is_resolved:
         reinstall = (condas & planned) | _without_known_hash(resolution.packages, job, plan)
-        reinstall |= _locked_anew(job)
+        if job.locked:
+            in_place = read_lock_if_any(job.destination.prefix / LOCK_NAME)[1]
+            reinstall |= {package.name for package in rebuilt(job.locked, in_place)}
         reinstall |= _to_build_again(to_build, resolution, job, plan)
         changes = compare(
             resolution.packages, environment, displaces=plan.displaces, reinstall=reinstall, exact=job.order.exact
@@ -150,12 +152,6 @@ def _without_known_hash(packages: Sequence[Locked], job: Job, plan: Plan) -> set
         package.name: job.file_of(package, plan) for package in packages if (package.name, package.version) not in known
     }
     return {name for name, file in files.items() if file and not file.get("hashes")}
-
-
-def _locked_anew(job: Job) -> set[str]:
-    """Return the packages of which the lock holds another file than the one that was installed."""
-    earlier = {package.name: package for package in read_lock_if_any(job.destination.prefix / LOCK_NAME)[1]}
-    return {each.name for each in job.locked or () if each.name in earlier and each.is_rebuild_of(earlier[each.name])}
 
 
 def _create_environment(change: Change, job: Job, python: str) -> None:

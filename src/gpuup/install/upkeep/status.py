@@ -9,7 +9,7 @@ from msgspec import Struct
 from gpuup.catalog.packages import package_provided_by
 from gpuup.install.changes import INSTALLERS, own_distributions
 from gpuup.install.conda_lock import CondaLock, own_header, own_lock_path, read_any_lock, split_by_owner
-from gpuup.install.lockfile import LOCK_NAME, Lock, read_lock_if_any
+from gpuup.install.lockfile import LOCK_NAME, Lock, read_lock_if_any, rebuilt
 from gpuup.install.locks.header import Header, LockedPlacement
 from gpuup.install.upkeep.proofs import PastProof, standing
 from gpuup.steps.journal import Summary, history
@@ -90,10 +90,9 @@ def _drift(environment: Environment, lock: Lock | CondaLock, own: Header | None)
         )
     drifts, in_place = [], read_lock_if_any(Path(environment.prefix, LOCK_NAME))[1]
     for machine, expected in _expected(lock, own).items():
-        locked = {package.name: package for package in lock.packages[machine]}
-        rebuilt = (each for each in in_place if each.name in locked and locked[each.name].is_rebuild_of(each))
         if expected == lock.versions(machine):  # An adapted environment has other builds on purpose.
-            expected.update({each.name: f"{each.version}, another build" for each in rebuilt})
+            for package in rebuilt(lock.packages[machine], in_place):
+                expected[package.name] = f"{package.version}, another build"
         # Wheels may go into a conda environment, whose other packages are conda's business.
         present = {name: version for name, version in installed.items() if name in expected or name not in condas}
         drifts.append(tuple(_differing(present, expected)))
