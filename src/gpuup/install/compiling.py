@@ -13,7 +13,7 @@ from gpuup.catalog.targets import base_target
 from gpuup.catalog.terms import Framework
 from gpuup.extensions.builder import Source, build, build_wheel, jobs_for, lack_of_gpu_code
 from gpuup.extensions.cache import has_changed_since, source_files, source_state
-from gpuup.extensions.fetching import held
+from gpuup.extensions.fetching import digest_of, held
 from gpuup.extensions.goal import ExtensionGoal, Site
 from gpuup.extensions.toolchain import describe_compiler
 from gpuup.install.files import fetch_unhashed, from_cache, temporary_lock
@@ -75,7 +75,7 @@ def compile_wheel(package: Locked, place: Path, beside: Sequence[Path], job: Job
     source, goal = _source_and_goal(package, job, job.plans[0])
     python = job.destination.interpreters.get(job.plans[0].python, job.plans[0].python)
     # The build's tools are kept for an interpreter's path, so that is always the same.
-    prefix = cache_folder() / "build-environment"
+    prefix = cache_folder() / "build-tools" / digest_of("environment")
     with held(prefix), ExitStack() as afterwards:
         afterwards.callback(shutil.rmtree, prefix, ignore_errors=True)
         arguments = ["venv", "--no-project", "--clear", "--python", python, str(prefix)]
