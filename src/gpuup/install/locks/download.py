@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -85,12 +85,18 @@ def _gathered(
     if file and file_name(file).endswith(".whl"):
         wheel = _fetched(file, folder, job, dialog)
     else:
-        with tempfile.TemporaryDirectory(prefix="gpuup-") as temporary:
+        with TemporaryDirectory(prefix="gpuup-") as temporary, TemporaryDirectory(prefix="gpuup-") as output:
             source = _fetched(file, Path(temporary), job, dialog) if file else _checkout(package, temporary, dialog)
             if needs_compiling(package, job, job.plans[0]):
-                wheel = _compiled(package, source, earlier, job, folder / stack.name, dialog)
+                beside = [Path(location(each)) for other in earlier for each in other.files]
+                context = Context(dialog, logs=state_folder() / "logs")
+                built = compile_wheel(package, source, beside, job, context, Path(output))
+                folder /= stack.name  # The wheels for two kinds of GPU have the same name.
             else:
-                wheel = _built(package.name, source, stack, job, folder, dialog)
+                built = _built(package.name, source, stack, job, output, dialog)
+            folder.mkdir(exist_ok=True)
+            with _writing(folder / built.name, dialog):
+                wheel = Path(shutil.move(built, folder / built.name))
     hashes = file["hashes"] if file and file_name(file) == wheel.name else {"sha256": file_digest(wheel)}
     gathered = Locked.of_files(package.name, wheel.name.split("-")[1], [{"path": str(wheel), "hashes": hashes}])
     if not job.file_of(gathered, job.plans[0]):
@@ -148,24 +154,10 @@ def _checkout(package: Locked, temporary: str, dialog: Dialog) -> Path:
     return Path(temporary, repository.get("subdirectory", ""))
 
 
-def _built(name: str, source: Path, stack: LockedStack, job: Job, folder: Path, dialog: Dialog) -> Path:
-    with tempfile.TemporaryDirectory(prefix="gpuup-") as built, dialog.task(f"Building a wheel of {name}"):
+def _built(name: str, source: Path, stack: LockedStack, job: Job, output: str, dialog: Dialog) -> Path:
+    with dialog.task(f"Building a wheel of {name}"):
         python = job.destination.interpreters.get(stack.python, stack.python)
-        arguments = ["build", "--wheel", "--python", python, "--out-dir", built, str(source)]
+        arguments = ["build", "--wheel", "--python", python, "--out-dir", output, str(source)]
         run_uv(f"build {name}", arguments, dialog.detail, variables=stack.install_env, sources=job.sources)
-        (wheel,) = Path(built).glob("*.whl")
-        return _moved(wheel, folder, dialog)
-
-
-def _compiled(package: Locked, source: Path, earlier: Iterable[Locked], job: Job, folder: Path, dialog: Dialog) -> Path:
-    """Return its wheel, in a machine's own `folder`: the wheels for two kinds of GPU have the same name."""
-    beside = [Path(location(file)) for other in earlier for file in other.files]
-    with tempfile.TemporaryDirectory(prefix="gpuup-") as built:
-        context = Context(dialog, logs=state_folder() / "logs")
-        return _moved(compile_wheel(package, source, beside, job, context, Path(built)), folder, dialog)
-
-
-def _moved(wheel: Path, folder: Path, dialog: Dialog) -> Path:
-    folder.mkdir(exist_ok=True)
-    with _writing(folder / wheel.name, dialog):
-        return Path(shutil.move(wheel, folder / wheel.name))
+    (wheel,) = Path(output).glob("*.whl")
+    return wheel
