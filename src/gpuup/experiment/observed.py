@@ -10,7 +10,7 @@ from gpuup.catalog.vendors import vendors
 from gpuup.experiment.containment import Overlays
 from gpuup.experiment.copies import Copies
 from gpuup.experiment.running import TrialRun
-from gpuup.experiment.suspects.scene import has_word
+from gpuup.experiment.suspects.scene import REFUSED_PATH, has_word
 from gpuup.experiment.variation import Variation
 
 # These are the words of Python, the loader, compilers and shells, whatever the program.
@@ -21,7 +21,6 @@ _NOT_FOUND = {
     "program": r"([\w.+/-]+): (?:command )?not found$",
     "file or program": r"No such file or directory: '([^']+)'",
 }
-_REFUSED = r"(Permission denied|Read-only file system|No space left on device|Disk quota exceeded): '([^']+)'"
 _FAILED_CALL = re.compile(r'"(/[^"]+)".* = -1 (E[A-Z]+) \((.+)\)$', re.MULTILINE)
 _OF_A_GPU = re.compile(r"gpu|cuda|hip|rocm|device|driver", re.IGNORECASE)
 _MOST = 4
@@ -38,7 +37,7 @@ def _from_output(output: str) -> Iterator[Finding]:
         for kind, pattern in _NOT_FOUND.items():
             if found := re.search(pattern, line):
                 yield _lacking(f"The run did not find the {kind} {found[1]}", f"It printed: {line}")
-        if found := re.search(_REFUSED, line):
+        if found := REFUSED_PATH.search(line):
             yield _lacking(f"The run could not use {found[2]}: {found[1]}", f"It printed: {line}")
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from gpuup.experiment.suspects.scene import Scene, holds_any, moving_aside, troubles_of
+from gpuup.experiment.suspects.scene import REFUSED_PATH, Scene, holds_any, moving_aside, troubles_of
 from gpuup.experiment.variation import Variation
 from gpuup.support.files import list_folder
 from gpuup.support.text import in_words
@@ -19,9 +19,6 @@ _DEEPEST_ENTRY = 3
 _CACHE = re.compile(r"/(?:\.[^/]+|[^/]*cache[^/]*)$", re.IGNORECASE)
 _MOST_ENTRIES = 5000
 _ERROR_LENGTH = 4000
-_REFUSED_PATH = re.compile(
-    r"(?:Permission denied|Read-only file system|No space left on device|quota exceeded): '([^']*[^'/])'"
-)
 
 
 def troubled_folders(scene: Scene) -> Iterator[Variation]:
@@ -46,8 +43,9 @@ def _places_to_write(scene: Scene) -> Iterator[str]:
         with suppress(OSError), os.scandir(parent) as entries:
             folders = (entry.path for entry in islice(entries, _MOST_ENTRIES) if os.path.isdir(entry))
             yield from [folder for folder in folders if troubles_of(folder) != inherited]
-    for path in _REFUSED_PATH.findall(scene.output[-_ERROR_LENGTH:]):
-        yield str(next(folder for folder in Path(program.folder, path).parents if os.path.isdir(folder)))
+    for _, path in REFUSED_PATH.findall(scene.output[-_ERROR_LENGTH:]):
+        if not path.endswith("/"):  # The root has no parent.
+            yield str(next(folder for folder in Path(program.folder, path).parents if os.path.isdir(folder)))
 
 
 def leftovers(scene: Scene) -> Iterator[Variation]:

@@ -1,14 +1,13 @@
 """Reads an installed package's RECORD, and compares files with it."""
 
 import base64
-import csv
 import hashlib
 import os
 import re
 
 from msgspec import Struct
 
-from gpuup.support.files import text_of
+from gpuup.support.files import record_rows, text_of
 from gpuup.survey.environment.facts import Distribution
 
 # Installers rewrite scripts and metadata, and bytecode comes and goes.
@@ -30,14 +29,13 @@ def read_record(package: Distribution) -> list[RecordedFile]:
     folder, installed_at = os.path.dirname(package.location), os.path.getmtime(record)
     return [
         RecordedFile(
-            os.path.normpath(os.path.join(folder, row[0])),
+            os.path.normpath(os.path.join(folder, path)),
             # conda rewrites its prefix in files.
-            "" if _REWRITTEN.search(row[0]) or package.installer == "conda" else row[1],
-            int(row[2]) if row[2].isdigit() else -1,
+            "" if _REWRITTEN.search(path) or package.installer == "conda" else digest,
+            int(size) if size.isdigit() else -1,
             installed_at,
         )
-        for row in csv.reader(text_of(record, 64 << 20).splitlines())
-        if len(row) == 3
+        for path, digest, size in record_rows(package.location)
     ]
 
 

@@ -14,6 +14,10 @@ from gpuup.experiment.running import TrialProgram
 from gpuup.support.files import text_of
 from gpuup.support.text import format_size
 
+# How Python words a path that it could not use. The groups are the reason and the path.
+REFUSED_PATH = re.compile(
+    r"(Permission denied|Read-only file system|No space left on device|(?:Disk )?quota exceeded): '([^']+)'"
+)
 _LITTLE_ROOM = 1 << 30
 _FEW_INODES = 1000
 
