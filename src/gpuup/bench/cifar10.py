@@ -10,6 +10,7 @@ from gpuup.bench.cifar_data import SYNTHETIC, Data, local_data, official_data
 from gpuup.bench.result import LOOPS, BenchCase, BenchResult, BenchRun, Loop
 from gpuup.bench.series import COMPILATION, TORCH_WAYS_ON_GPU, Ladder, Series
 from gpuup.bench.session import Place, Session
+from gpuup.catalog.targets import target_info
 from gpuup.support.errors import InputError, NetworkError
 
 # These are the frameworks, each with the ways in which its tuned loop can run on a GPU.
@@ -89,6 +90,5 @@ def _ladder(training: Training, place: Place, framework: str, loop: Loop, seed: 
 def _fast_precision(place: Place) -> str:
     if "bf16" in place.precisions:
         return "bf16"
-    # GeForce Pascal runs fp16 at a 64th of its fp32 rate, and GCN 3 and 4 run it no faster.
-    slow = any(gpu.target == "sm_61" or (gpu.target or "").startswith("gfx8") for gpu in place.gpus)
+    slow = any(target_info(gpu.target).slow_fp16 for gpu in place.gpus if gpu.target)
     return "fp16" if "fp16" in place.precisions and not slow else "fp32"

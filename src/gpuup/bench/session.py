@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from msgspec import Struct
 
 from gpuup.bench.result import BenchMachine, BenchResult, BenchRun, BenchStack, Input, MeasuredGpu, Workload
+from gpuup.catalog.packages import frameworks
 from gpuup.catalog.targets import target_info
 from gpuup.process.run import Outcome
 from gpuup.support.dialog import SILENT, Dialog
@@ -76,7 +77,9 @@ class Session(Struct, kw_only=True):
         if not self.method.cpu:
             why = "It was installed for the CPU" if self.snapshot.gpus else "This machine has no GPU"
             self.dialog.note(f"{why}, so {framework} is measured on the CPU.")
-        return [Place(on_gpu=False, variables={"JAX_PLATFORMS": "cpu"})]
+        # One framework may import another.
+        variables = {name: value for record in frameworks() for name, value in record.cpu_variables.items()}
+        return [Place(on_gpu=False, variables=variables)]
 
     def distinct_places(self) -> list[tuple[Place, str]]:
         """Return each framework with the first GPU of each model, or with all that the user named."""
@@ -100,7 +103,6 @@ class Session(Struct, kw_only=True):
     ) -> BenchResult:
         """Put the runs together with the machine and the stack, redacted for sharing."""
         snapshot, host = self.snapshot, self.snapshot.host
-        drivers = {"nvidia": snapshot.nvidia_driver, "amd": snapshot.amd_driver}
         cards = tuple(
             MeasuredGpu(
                 index=gpu.index,
@@ -108,7 +110,7 @@ class Session(Struct, kw_only=True):
                 name=gpu.name,
                 target=gpu.target,
                 memory_bytes=gpu.memory_bytes,
-                driver=getattr(drivers.get(gpu.vendor), "version", None),
+                driver=snapshot.reported_driver(gpu.vendor),
             )
             for gpu in snapshot.gpus
         )

@@ -74,6 +74,8 @@ class PackageRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     conda_names: tuple[str, ...] = ()  # The conda packages with its compiled code. The first tells the build.
     host: Framework | None = None  # The framework that an add-on is compiled against.
     cpu_variants: tuple[str, ...] = ()  # Those of its distributions that never use a GPU.
+    gpu_variants: tuple[str, ...] = ()  # Those that lose the GPU when another one overwrites their `core_library`.
+    core_library: str = ""  # A part of the file name of its compiled module.
     ways: tuple[Way, ...] = ()  # If there are some and none holds, the add-on cannot serve.
     instead: str = ""  # The nearest thing that works where it cannot serve.
     dispensable: bool = False  # The packages that depend on it also work without it.
@@ -89,6 +91,7 @@ class PackageRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     # Without this, the proof runs only if it is named.
     proof_needs: Literal["compiler", "network", "video"] | None = None
     linked_library: str | None = None  # Every extension of a framework is linked to this library of it.
+    wheel_folders: tuple[str, ...] = ()  # The folders where a framework's wheels carry a vendor's libraries.
     build_helper: str | None = None  # A framework's module that compiles extensions, and names their C++ standard.
     needs_avx: bool = False
     imports: tuple[str, ...] = ()  # The distributions without which it cannot be imported.
@@ -98,6 +101,11 @@ class PackageRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     target_variables: dict[Vendor, str] = {}  # The variable that names the GPU targets when its add-ons are compiled.
     libraries: tuple[str, ...] = ()  # An add-on's compiled files. `{runtime}` is the host's, as in "cuda128".
     oldest_gpu: str | None = None
+    platform_variables: tuple[str, ...] = ()  # They choose a framework's kind of device.
+    cpu_variables: dict[str, str] = {}  # They keep a framework off the GPUs.
+    reserving_library: str | None = None  # A process that has loaded it takes nearly all of a GPU's memory.
+    compiling_frames: tuple[str, ...] = ()  # Regular expressions for the FILE:FUNCTION in which a framework compiles.
+    loading_files: tuple[str, ...] = ()  # Regular expressions for the files in which it loads data.
     causes: dict[str, str] = {}  # For a fault that many packages share, the id of this package's cause.
     source: str
 

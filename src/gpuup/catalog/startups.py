@@ -58,6 +58,8 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     title: str
     vendor: Vendor | None = None
     sonames: dict[str, str] = {}  # CUDA major version -> the library's own; "*" for any
+    # Where its version is independent of CUDA's, a group of this finds it in a framework's version and requirements.
+    version_pattern: str = ""
     wheel: str = ""  # up to CUDA 12 its name ends in -cuNN
     keeps_suffix: bool = False  # and from CUDA 13 too
     folder: str = ""  # under nvidia/, before the wheels shared nvidia/cuNN

@@ -31,6 +31,7 @@ class Target(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     family: str
     precisions: tuple[Literal["fp16", "bf16", "tf32"], ...] = ()  # those that it has instructions for
+    slow_fp16: bool = False  # it runs fp16 no faster than fp32
     integrated: bool = False  # every GPU of this target is
     # AMD
     features: tuple[Literal["sramecc", "xnack"], ...] = ()
@@ -107,6 +108,7 @@ def target_info(target: str) -> Target:
     return structs.replace(
         unknown,
         precisions=relative.precisions,
+        slow_fp16=relative.slow_fp16,
         first_toolkit=relative.first_toolkit,
         first_driver=relative.first_driver,
         modules=relative.modules,

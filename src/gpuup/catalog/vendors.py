@@ -1,6 +1,5 @@
 """The makers of GPUs, and the table by which a layer picks its code for one."""
 
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Annotated, TypeVar
 
@@ -9,6 +8,7 @@ from msgspec import Meta, Struct
 from gpuup.catalog.loading import load_section
 from gpuup.catalog.terms import Vendor
 from gpuup.support.errors import GpuupError, InputError
+from gpuup.support.text import matches
 
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ class VendorRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     unserved_pattern: str | None = None  # A regular expression for the lower-case names of GPUs that no build serves.
     caution: str = ""  # It is shown wherever its GPUs are.
     kernel_drivers: tuple[str, ...] = ()  # The modules that drive its GPUs for compute.
+    rival_drivers: tuple[str, ...] = ()  # Its other modules, which take a GPU when an option names its id.
+    barring_options: tuple[str, ...] = ()  # On the kernel's command line, each keeps its driver off every GPU.
     control_node: str | None = None  # The device node that all of its GPUs share.
     uses_render_nodes: bool = False  # Compute also needs the GPU's own /dev/dri/renderD*.
     runtime_library: str | None = None  # The system's library that `doctor` asks to start.
@@ -33,7 +35,10 @@ class VendorRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     version_label: str = ""  # How the local part of a wheel's version starts: "cu" in 2.9.0+cu130.
     runtime_version_pattern: str = ""  # Its group finds the major version in the names of files and packages.
     runtime_distributions: tuple[str, ...] = ()  # Glob patterns of the wheels that hold its libraries.
+    pinned_distributions: tuple[str, ...] = ()  # Glob patterns of its wheels whose releases a framework's build picks.
+    wheel_folders: tuple[str, ...] = ()  # Glob patterns of the folders where its wheels put their libraries.
     compiler: str | None = None
+    compiling_programs: tuple[str, ...] = ()  # While a process of this name runs, kernels are being compiled.
     cmake_language: str | None = None  # CMake's name for the language of its kernels.
     toolkit_variables: tuple[str, ...] = ()  # They name the folder of its toolkit.
     toolkit_folder: str | None = None  # Where the toolkit usually lies.
@@ -73,7 +78,12 @@ def vendor_of_platform(platform: str) -> VendorRecord | None:
 
 def is_runtime_distribution(name: str) -> bool:
     """Return whether the distribution of this normalised name holds some vendor's libraries."""
-    return any(fnmatchcase(name, pattern) for vendor in vendors() for pattern in vendor.runtime_distributions)
+    return any(matches(name, vendor.runtime_distributions) for vendor in vendors())
+
+
+def vendor_of_pinned(name: str) -> VendorRecord | None:
+    """Return the vendor that has this normalised name among its `pinned_distributions`."""
+    return next((vendor for vendor in vendors() if matches(name, vendor.pinned_distributions)), None)
 
 
 def visibility_variables() -> tuple[str, ...]:

@@ -164,7 +164,7 @@ def _plan_idle_gpus(draft: Draft, idle: Sequence[Gpu]) -> None:
 
 def _complete_driver(draft: Draft) -> None:
     system, facts = draft.system, draft.facts
-    explained = unblock(draft, "amdgpu")
+    explained = unblock(draft, "amd")
     planned = len(draft.steps)
     if system and _lacks_module(draft) and not draft.changes_kernel:
         draft.install("Install the kernel's graphics modules", "This kernel came without amdgpu.", system.amdgpu_module)

@@ -1,6 +1,8 @@
 """What all vendors' kernel modules need: headers, a signature, no blacklist entry, and a reboot."""
 
 from gpuup.catalog.systems import Offer
+from gpuup.catalog.terms import Vendor
+from gpuup.catalog.vendors import vendor_record
 from gpuup.host.draft import Draft
 from gpuup.host.offers import prepare_offer
 from gpuup.host.repositories import add_extras
@@ -39,8 +41,10 @@ def warn_of_secure_boot(draft: Draft, what: str) -> None:
     draft.say("warning" if secure else "note", text, *([(*draft.sudo, "mokutil", "--import", key)] if key else []))
 
 
-def unblock(draft: Draft, module: str) -> bool:
-    """Whether something bars the module."""
+def unblock(draft: Draft, vendor: Vendor) -> bool:
+    """Plan to lift what bars the vendor's module, and return whether anything does."""
+    record = vendor_record(vendor)
+    module = record.kernel_drivers[0]
     files = draft.facts.barred.get(module, ())
     for path in files:
         draft.steps.append(
@@ -54,8 +58,7 @@ def unblock(draft: Draft, module: str) -> bool:
         )
         draft.needs("reboot")
     option = f"a blacklist option for {module}" if module in draft.host.blacklisted_modules and not files else None
-    if module == "amdgpu":
-        option = next((word for word in draft.host.kernel_options if word in ("nomodeset", "amdgpu.modeset=0")), option)
+    option = next((word for word in draft.host.kernel_options if word in record.barring_options), option)
     if option:
         text = f"The kernel's command line has {option}. Take it out in the boot loader's settings, and reboot."
         draft.say("error", text)

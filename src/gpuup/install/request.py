@@ -12,6 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuup.catalog.builds import builds, projects_of
 from gpuup.catalog.packages import frameworks, frameworks_among, package_called, package_including
+from gpuup.catalog.vendors import vendor_of_pinned
 from gpuup.install.destination import allows_minor_version
 from gpuup.install.order import Order
 from gpuup.install.unbuilt import find_unbuilt, name_by_place, with_repositories
@@ -143,7 +144,7 @@ def _is_frameworks(name: str) -> bool:
 
 def _has_builds(name: str) -> bool:
     """Return whether the plan may take another file of this package than the project's lock has."""
-    return _is_frameworks(name) or bool(package_including(name)) or name.startswith(("nvidia-", "cuda-"))
+    return _is_frameworks(name) or bool(package_including(name) or vendor_of_pinned(name))
 
 
 def _without_absent(parts: Sequence[Declared], order: Order) -> tuple[list[Declared], dict[str, SourceProject]]:

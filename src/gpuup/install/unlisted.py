@@ -14,7 +14,7 @@ from gpuup.binaries.verdict import judge
 from gpuup.catalog.packages import frameworks, package_including
 from gpuup.catalog.startups import Provider, provider_of
 from gpuup.catalog.terms import Framework
-from gpuup.catalog.vendors import is_runtime_distribution, vendor_record
+from gpuup.catalog.vendors import is_runtime_distribution, vendor_of_pinned, vendor_record
 from gpuup.install.files import from_cache
 from gpuup.install.job import Job
 from gpuup.install.labels import host_series_of
@@ -22,7 +22,7 @@ from gpuup.install.lockfile import Locked, file_name, is_remote, location
 from gpuup.install.resolve import Resolution
 from gpuup.install.served import host_build, served_by
 from gpuup.planner.plan import GpuPackage, Plan
-from gpuup.support.files import text_of
+from gpuup.support.files import record_rows
 from gpuup.support.text import matches, normalise_name
 from gpuup.survey.project.requirements import name_of
 
@@ -76,7 +76,7 @@ def _candidates(packages: Sequence[Locked], job: Job, plan: Plan) -> Iterator[Lo
 
 
 def _is_gpu_base(name: str) -> bool:
-    is_library = is_runtime_distribution(name) or name.startswith("cuda-")
+    is_library = is_runtime_distribution(name) or vendor_of_pinned(name) is not None
     return is_library or any(record.includes(name) for record in frameworks())
 
 
@@ -153,7 +153,7 @@ def _needed_by(path: str) -> tuple[str, ...]:
 def _libraries_of(name: str, site_packages: Path) -> Iterator[str]:
     for record in site_packages.glob("*.dist-info/RECORD"):
         if normalise_name(record.parent.name.partition("-")[0]) == name:
-            paths = (line.partition(",")[0] for line in text_of(str(record), 1 << 24).splitlines())
+            paths = (path for path, _, _ in record_rows(record.parent))
             yield from (
                 str(site_packages / path) for path in paths if re.search(r"\.(?:so(?:\.\d+)*|cubin|hsaco)$", path)
             )

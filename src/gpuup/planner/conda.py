@@ -78,8 +78,8 @@ def spec_of(package: Package) -> str:
 
 def check_conda_lock(choices: Sequence[Choice], snapshot: Snapshot, gpus: Sequence[Gpu]) -> None:
     _check_environment(snapshot)
-    driver = snapshot.nvidia_version
     for build in filter(None, (conda_builds().get(choice.build) for choice in choices)):
+        driver = snapshot.driver_version(build.vendor)
         if reason := _cuda_misfit(build, [gpu.target for gpu in gpus if gpu.target], driver):
             raise GpuupError(
                 f"the lock's {build.framework} does not suit this machine: {reason}",

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuup.catalog.targets import OVERRIDE_VARIABLE, parse_override, target_info
 from gpuup.catalog.terms import Vendor
-from gpuup.catalog.vendors import vendor_record, vendors
+from gpuup.catalog.vendors import ByVendor, vendor_record, vendors
 from gpuup.probes.settings_hook import APPLIED, JOB_VARIABLES, with_stored, without_applied
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.survey.environment.activation import with_settings
@@ -32,19 +32,22 @@ class _Runtime(Struct, frozen=True, kw_only=True):
     node_prefix: tuple[str, ...] = ()  # Every program needs all of the device nodes that start so.
 
 
-_RUNTIMES = {
-    "nvidia": _Runtime(
-        on_repeat="void",
-        prefers_uuids=True,
-        order_variables={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
-        node_prefix=("/dev/nv",),
-    ),
-    "amd": _Runtime(on_repeat="stop", override_variable=OVERRIDE_VARIABLE),
-    "intel": _Runtime(unset_values=("", "default")),
-}
+_RUNTIMES = ByVendor(
+    {
+        "nvidia": _Runtime(
+            on_repeat="void",
+            prefers_uuids=True,
+            order_variables={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+            node_prefix=("/dev/nv",),
+        ),
+        "amd": _Runtime(on_repeat="stop", override_variable=OVERRIDE_VARIABLE),
+        "intel": _Runtime(unset_values=("", "default")),
+    }
+)
 
 
 def _runtime(vendor: Vendor) -> _Runtime:
+    """A vendor from a user's catalog file takes a plain list."""
     return _RUNTIMES.get(vendor, _Runtime())
 
 

@@ -6,12 +6,13 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpuup.catalog.terms import Vendor
-from gpuup.catalog.vendors import vendor_record
+from gpuup.catalog.vendors import ByVendor, vendor_record
 from gpuup.survey.environment.evidence import RuntimeAnswer, Stack, Surroundings
 from gpuup.survey.environment.facts import Environment
 from gpuup.survey.machine.facts import AmdDriver, Gap, Gpu, Host, Network, NvidiaDriver, Toolkit
 
 SNAPSHOT_VERSION = 1
+_DRIVER_FIELDS = ByVendor[str | None]({"nvidia": "nvidia_driver", "amd": "amd_driver", "intel": None})
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -36,9 +37,15 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     def nvidia_version(self) -> str | None:
         return self.nvidia_driver.version if self.nvidia_driver else None
 
+    def reported_driver(self, vendor: Vendor) -> str | None:
+        """Return the version of the vendor's driver, if it has one of its own."""
+        name = _DRIVER_FIELDS.get(vendor)
+        driver: NvidiaDriver | AmdDriver | None = getattr(self, name) if name else None
+        return driver.version if driver else None
+
     def driver_version(self, vendor: Vendor | None) -> str | None:
         """Return the version of the vendor's driver, if that decides which builds can start."""
-        return self.nvidia_version if vendor and vendor_record(vendor).driver_limits_builds else None
+        return self.reported_driver(vendor) if vendor and vendor_record(vendor).driver_limits_builds else None
 
 
 class MachineChoice(Struct, frozen=True, kw_only=True):

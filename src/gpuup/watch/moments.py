@@ -7,16 +7,17 @@ from contextlib import suppress
 import psutil
 from msgspec import Struct
 
+from gpuup.catalog.packages import frameworks
+from gpuup.catalog.vendors import vendors
 from gpuup.support.files import text_of
 from gpuup.survey.machine.sensors.use import GpuUse, UseReader
 from gpuup.watch.stacks import CallStack, StackReader
 
 WELL_FED_PERCENT = 60  # Above this load nothing is said to hold the GPU back, and no stack is read.
 
-_COMPILERS = {"ptxas", "nvcc", "cicc", "nvlink", "cc1plus", "cc1", "clang", "clang++", "hipcc", "ld.lld", "ocloc"}
+_HOST_COMPILERS = {"cc1plus", "cc1", "clang", "clang++", "ld.lld"}
 # These hand the work to processes that are not their descendants.
 _CLIENTS = {"docker", "podman", "nerdctl", "kubectl", "srun", "sbatch", "qsub", "bsub", "ssh", "systemd-run"}
-_RESERVES_ALL_MEMORY = "libtensorflow_framework"
 _SUSPENDED_SECONDS = 20
 _MOST_MAPS_BYTES = 4 << 20
 
@@ -41,6 +42,8 @@ class Observer:
     def __init__(self, reader: UseReader) -> None:
         self.stacks = StackReader()
         self._reader = reader
+        self._compilers = _HOST_COMPILERS.union(*(vendor.compiling_programs for vendor in vendors()))
+        self._reserving = [record.reserving_library for record in frameworks() if record.reserving_library]
         self._began = self._then = time.monotonic()
         self._totals: tuple[float, float] | None = None
         self._cpu_seconds: dict[int, float] = {}
@@ -72,7 +75,8 @@ class Observer:
         holder = self._holder if self._holder in holders else min(holders, default=0)
         if holder != self._holder:
             self._holder = holder
-            self._reserves_memory = _RESERVES_ALL_MEMORY in text_of(f"/proc/{holder}/maps", _MOST_MAPS_BYTES)
+            maps = text_of(f"/proc/{holder}/maps", _MOST_MAPS_BYTES)
+            self._reserves_memory = any(library in maps for library in self._reserving)
         is_fed = any((use.busy_percent or 0) >= WELL_FED_PERCENT for use in gpus.values())
         return Moment(
             at=round(now - self._began, 3),
@@ -82,7 +86,7 @@ class Observer:
             wants_cpu=any(states.get(pid) == psutil.STATUS_RUNNING for pid in holders),
             disk_rate=round(max(0, disk_bytes - disk_before) / seconds),
             waits_for_disk=psutil.STATUS_DISK_SLEEP in states.values(),
-            runs_compiler=bool(names & _COMPILERS),
+            runs_compiler=bool(names & self._compilers),
             reserves_memory=self._reserves_memory,
             client=min(names & _CLIENTS, default=""),
             stack=self.stacks.read(holder) if holder and not is_fed else None,

@@ -15,6 +15,7 @@ import msgspec
 import psutil
 from msgspec import Struct
 
+from gpuup.catalog.packages import frameworks
 from gpuup.support.text import shortened
 
 # "preparing" is work on the host's arrays, images or text. It may feed the GPU, or be done in its place.
@@ -22,15 +23,11 @@ Activity = Literal["compiling", "importing", "loading", "preparing", "other"]
 
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[^/]*/|^<frozen |^<eval_with_key|/torchinductor_")
 # These are matched against "FILE:FUNCTION". Compiled code runs through other files of the same packages.
-_COMPILING = re.compile(
-    r"torch/_dynamo/convert_frame\.py|torch/_inductor/compile_fx\.py:\w*compile|torch/utils/cpp_extension\.py"
-    r"|triton/compiler/compiler\.py:compile|autotun\w+\.py:\w*bench|triton_heuristics\.py:\w*(bench|compile)"
-    r"|jax/_src/(compiler|interpreters/mlir)\.py|jax/_src/\S+:(trace_to_jaxpr\w*|compile|lower\w*)$"
-    r"|tensorflow/\S+:func_graph_from_py_func|numba/core/compiler|cupy/cuda/compiler"
+_COMPILING = (
+    r"triton/compiler/compiler\.py:compile|autotun\w+\.py:\w*bench|triton_heuristics\.py:\w*(bench|compile)"
+    r"|numba/core/compiler|cupy/cuda/compiler"
 )
-_LOADING = re.compile(
-    r"torch/utils/data/|tensorflow/python/data/|-packages/(datasets|grain|webdataset|tensorflow_datasets)/"
-)
+_LOADING = r"-packages/(datasets|grain|webdataset)/"
 _LOADING_FUNCTION = re.compile(
     r"(?<![a-z])(load|read|fetch|prefetch|augment|preprocess|collate)|loader|dataset|batches"
     r"|(next|get|make|sample)_batch|__getitem__|__next__"
@@ -131,12 +128,14 @@ def describe(frames: Sequence[Frame], folder: str) -> CallStack:
     called = frames[: frames.index(innermost)]
     path = os.path.join(folder, innermost.filename)
     source = linecache.getline(path, innermost.line).strip() if os.path.isfile(path) else ""
+    compiling = "|".join((_COMPILING, *(each for record in frameworks() for each in record.compiling_frames)))
+    loading = "|".join((_LOADING, *(each for record in frameworks() for each in record.loading_files)))
     activity: Activity = "other"
-    if any(_COMPILING.search(f"{frame.filename}:{frame.name}") for frame in frames):
+    if any(re.search(compiling, f"{frame.filename}:{frame.name}") for frame in frames):
         activity = "compiling"
     elif any("importlib" in frame.filename for frame in called):
         activity = "importing"
-    elif any(_LOADING.search(frame.filename) for frame in frames) or any(
+    elif any(re.search(loading, frame.filename) for frame in frames) or any(
         _LOADING_FUNCTION.search(frame.name) for frame in own
     ):
         activity = "loading"

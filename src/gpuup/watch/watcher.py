@@ -9,6 +9,7 @@ import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuup.catalog.packages import frameworks
 from gpuup.catalog.vendors import visibility_variables
 from gpuup.support.dialog import Dialog
 from gpuup.survey.machine.sensors.timeline import Timeline, duration
@@ -26,7 +27,6 @@ _LATER_STALL_SECONDS = 300  # A job that has worked on the GPU may evaluate or s
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 _SECONDS_FOR_A_LOOK = 25  # It covers stopping a job by force.
 _SECONDS_FOR_HELPERS = 0.5  # A program's helpers, such as those of multiprocessing, end just after it.
-_PLATFORM_VARIABLES = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 
 
 class Watched(Struct, frozen=True, kw_only=True):
@@ -55,6 +55,8 @@ class Watcher:
         self._history, self._ended = History(), threading.Event()
         self._variables = job.variables
         self._variables_pid = 0
+        platforms = (name for record in frameworks() for name in record.platform_variables)
+        self._device_variables = (*visibility_variables(), *platforms)
         self._is_announced = self._stopped = False
 
     def run(self) -> Watched:
@@ -134,8 +136,6 @@ class Watcher:
         return Setting(
             gpus=self._snapshot.gpus,
             visible=tuple(gpu.index for gpu in visible_gpus(self._snapshot, variables)),
-            variables={
-                name: variables[name] for name in (*visibility_variables(), *_PLATFORM_VARIABLES) if name in variables
-            },
+            variables={name: variables[name] for name in self._device_variables if name in variables},
             why_no_stacks=self._observer.stacks.problem,
         )

@@ -47,11 +47,7 @@ def kernel_complaints(case: Case) -> Iterator[Finding]:
 def held_by_another_driver(case: Case) -> Iterator[Finding]:
     for vendor in sorted(case.vendors):
         for gpu in distinct_models(case.gpus(vendor)):
-            if gpu.driver in ("nouveau", "nova_core", "NovaCore"):
-                text = "Install NVIDIA's driver, which also blacklists this one, and reboot. This prints the steps:"
-                summary = f"{gpu.driver} drives the {gpu.name}, and CUDA cannot use that driver"
-                yield finding("nouveau-in-use", summary, fix=as_root(text, HOST_PLAN, reboot=True))
-            elif gpu.driver in ("vfio-pci", "pci-stub", "radeon"):
+            if gpu.driver in ("vfio-pci", "pci-stub", *vendor_record(vendor).rival_drivers):
                 yield finding(
                     "gpu-bound-to-vfio",
                     f"{gpu.driver} holds the {gpu.name}, so {vendor_record(vendor).kernel_drivers[0]} cannot",

@@ -10,7 +10,7 @@ from gpuup.catalog.finding import Finding
 from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.targets import OVERRIDE_VARIABLE
 from gpuup.catalog.terms import Severity
-from gpuup.catalog.vendors import is_runtime_distribution, visibility_variables
+from gpuup.catalog.vendors import is_runtime_distribution, vendor_of_pinned, visibility_variables
 from gpuup.doctor.case import Case, Checks, Fix, finding, listed
 from gpuup.doctor.fixes import (
     change_packages,
@@ -180,16 +180,15 @@ def requirements_unmet(case: Case) -> Iterator[Finding]:
         if not package.requires and any(library.path.startswith(case.site_packages) for library in stack.libraries):
             lacking += [(name, "", None) for name in record.imports if not case.package(name)]
         for name, specifier, found in lacking:
-            is_vendors = is_runtime_distribution(name) or name.startswith("cuda-")
+            maker = vendor_of_pinned(name)
+            is_vendors = is_runtime_distribution(name) or maker is not None
             # Other checks tell whether the compiled part fits, and whether the vendor's libraries load.
             if name == record.compiled_part or (is_vendors and (found is None or stack.vendor not in case.vendors)):
                 continue
             if found is None and name not in record.imports:
                 continue
             yield finding(
-                "nvidia-wheel-pin-conflict"
-                if name.startswith(("nvidia-", "cuda-"))
-                else _PIN_CAUSES.get(name, "requirement-conflict"),
+                (maker and maker.causes.get("pin_conflict")) or _PIN_CAUSES.get(name, "requirement-conflict"),
                 f"{stack.title} needs {name}{specifier}, "
                 + (f"and {found.version} is installed" if found else "which is not installed"),
                 fix=change_packages(case, "Install what it asks for:", install=[f"{name}{specifier}"]),

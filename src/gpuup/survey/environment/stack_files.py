@@ -11,10 +11,11 @@ from gpuup.binaries.elf import DamagedError
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import TakenLibrary
 from gpuup.binaries.loader_search import SystemLibraries
+from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.startups import Startup, provider_of, startups
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import ByVendor, vendor_record
-from gpuup.support.files import text_of
+from gpuup.support.files import record_rows, text_of
 from gpuup.survey.environment import amd, nvidia
 from gpuup.survey.environment.addons import installed_addons
 from gpuup.survey.environment.evidence import Extension, RuntimeAnswer, Stack, Xla
@@ -93,7 +94,7 @@ class _Reader:
         return replace(
             with_refused_options(stack, environment, self._variables, self._system),
             hip=self._ask_hip(stack),
-            overwritten=len(own) > 1 and _is_overwritten(own),
+            overwritten=len(own) > 1 and _is_overwritten(package_record(framework), own),
             extensions=tuple(self._extensions(stack)) if imports else (),
         )
 
@@ -182,13 +183,12 @@ class _Reader:
         return bool(taking_strings) and is_new != any("St7__cxx11" in name for name in taking_strings)
 
 
-def _is_overwritten(copies: Sequence[Distribution]) -> bool:
+def _is_overwritten(record: PackageRecord, copies: Sequence[Distribution]) -> bool:
     """Whether the GPU package's compiled module has another size than its own record says."""
-    for package in (copy for copy in copies if re.search("gpu|rocm|migraphx", copy.name)):
-        record = text_of(os.path.join(package.location, "RECORD"), 16 << 20)
-        for path, size in re.findall(
-            r"^([^,\n]*(?:pybind11_state|_internal)[^,\n]*\.so),[^,]*,(\d+)", record, re.MULTILINE
-        ):
+    for package in (copy for copy in copies if copy.name in record.gpu_variants):
+        for path, _, size in record_rows(package.location):
+            if not (record.core_library in path and path.endswith(".so") and size.isdecimal()):
+                continue
             file = os.path.join(os.path.dirname(package.location), path)
             if not os.path.isfile(file) or os.path.getsize(file) != int(size):
                 return True

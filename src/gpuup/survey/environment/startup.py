@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import LoadProblem
 from gpuup.binaries.loader_search import SystemLibraries
+from gpuup.catalog.packages import frameworks
 from gpuup.catalog.startups import Load, Startup, providers
+from gpuup.catalog.vendors import vendors
 from gpuup.support.files import list_folder, text_of
 from gpuup.survey.environment.evidence import Failure
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.environment.settings import Settings
 from gpuup.survey.machine.facts import Toolkit
 
-_WHEEL_FOLDERS = ("nvidia/*/lib", "_rocm_sdk_*/lib", "_rocm_sdk_*/lib/*/lib", "*migraphx*/lib", "torch/lib")
 _TOOLKIT_FOLDERS = ("lib64", "lib", "extras/CUPTI/lib64", "lib/migraphx/lib", "lib/rocm_sysdeps/lib")
 _DRIVER_FOLDERS = ("/usr/lib/wsl/lib", "/usr/local/nvidia/lib64", "/usr/lib64-nvidia", "/run/opengl-driver/lib")
 _DEEPEST_RESCUE = 8
@@ -37,7 +38,9 @@ def find_files(environment: Environment, *patterns: str) -> list[str]:
 def spare_folders(environment: Environment, toolkits: Sequence[Toolkit]) -> list[str]:
     """Where GPU libraries lie without the loader knowing."""
     of_toolkits = [os.path.join(toolkit.path, folder) for toolkit in toolkits for folder in _TOOLKIT_FOLDERS]
-    folders = [*find_files(environment, *_WHEEL_FOLDERS), f"{environment.prefix}/lib", *of_toolkits, *_DRIVER_FOLDERS]
+    of_wheels = [folder for vendor in vendors() for folder in vendor.wheel_folders]
+    of_wheels += [folder for framework in frameworks() for folder in framework.wheel_folders]
+    folders = [*find_files(environment, *of_wheels), f"{environment.prefix}/lib", *of_toolkits, *_DRIVER_FOLDERS]
     return list({os.path.realpath(folder): folder for folder in folders if os.path.isdir(folder)}.values())
 
 
@@ -121,10 +124,10 @@ class Start:
             yield from find_files(self._environment, *(f"nvidia/{folder}/lib/{name}" for folder in folders))[:1]
 
     def _soname(self, library: str) -> str | None:
-        if library == "libcudnn":  # its major version is independent of CUDA's
+        if pattern := providers()[library].version_pattern:
             texts = [text for package in self._packages for text in (package.version, *package.requires)]
-            if found := re.search(r"nvidia-cudnn.*?[>=]=\s*(\d+)|\.cudnn(\d)", "\n".join(texts)):
-                return f"libcudnn.so.{found[1] or found[2]}"
+            if found := re.search(pattern, "\n".join(texts)):
+                return f"{library}.so.{found[found.lastindex or 0]}"
         return providers()[library].soname(self._cuda_major)
 
 

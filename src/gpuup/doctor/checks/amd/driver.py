@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.targets import target_info
+from gpuup.catalog.vendors import vendor_record
 from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, titles
 from gpuup.doctor.checks.access import barred_finding, groups_to_join
 from gpuup.doctor.checks.collectives import joins_gpus
@@ -24,7 +25,7 @@ def amdgpu_not_loaded(case: Case) -> Iterator[Finding]:
 
 
 def amdgpu_without_modesetting(case: Case) -> Iterator[Finding]:
-    options = [option for option in case.host.kernel_options if option in ("nomodeset", "amdgpu.modeset=0")]
+    options = [option for option in case.host.kernel_options if option in vendor_record("amd").barring_options]
     if options and none_usable(case, "amd"):
         yield finding(
             "amdgpu-nomodeset",

@@ -12,6 +12,14 @@ from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, is_confined, 
 from gpuup.doctor.fixes import as_root, change_variables, path_starting_with
 
 
+def nouveau_in_use(case: Case) -> Iterator[Finding]:
+    for gpu in distinct_models(case.gpus("nvidia")):
+        if gpu.driver in ("nouveau", "nova_core", "NovaCore"):
+            text = "Install NVIDIA's driver, which also blacklists this one, and reboot. This prints the steps:"
+            summary = f"{gpu.driver} drives the {gpu.name}, and CUDA cannot use that driver"
+            yield finding("nouveau-in-use", summary, fix=as_root(text, HOST_PLAN, reboot=True))
+
+
 def nvidia_not_loaded(case: Case) -> Iterator[Finding]:
     driver = case.snapshot.nvidia_driver
     if driver is None or not driver.loaded:
@@ -126,6 +134,6 @@ def wsl_linux_driver(case: Case) -> Iterator[Finding]:
 
 
 CHECKS: Checks = {
-    "driver": (nvidia_driver_unfit, nvidia_not_loaded, nvidia_gpu_refused),
+    "driver": (nouveau_in_use, nvidia_driver_unfit, nvidia_not_loaded, nvidia_gpu_refused),
     "access": (nvidia_not_passed, nvidia_nodes_barred, wsl_linux_driver),
 }
