@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if shared code compares a vendor's or a framework's name.
+"""Fails if shared code compares a vendor's or a framework's name, or keeps a plain dictionary of vendors.
 
 What differs by vendor or framework belongs in the catalog, or in a module that is named after it and picked by one
 table. A line that cannot follow this rule ends in `# names: REASON`, and only a few may.
@@ -21,13 +21,16 @@ _COMPARING_METHODS = ("startswith", "endswith")
 
 
 def reserved_names() -> set[str]:
-    """Return the names of the vendors, their platforms, the frameworks and the frameworks' other interfaces."""
-    names = {name for vendor in vendors() for name in (vendor.name, vendor.platform)}
+    """Return the names of the vendors with their platforms and drivers, and the frameworks with their interfaces."""
+    names = {name for vendor in vendors() for name in (vendor.name, vendor.platform, *vendor.kernel_drivers)}
     return names | {name for package in frameworks() for name in (package.name, *package.interfaces)}
 
 
 def compared_names(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
-    """Yield the line and the name of each comparison with one of `names`, also through a module's constant."""
+    """Yield the line and the name of each comparison with one of `names`, also through a module's constant.
+
+    A prefix such as "nvidia-" counts as the name.
+    """
     tree = ast.parse(source)
     constants = {
         target.id: node.value
@@ -37,18 +40,30 @@ def compared_names(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
         if isinstance(target, ast.Name)
     }
 
-    def literals(node: ast.AST) -> Iterator[object]:
+    def literals(node: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.Name) and node.id in constants:
             yield from literals(constants[node.id])
-        elif isinstance(node, ast.Constant):
-            yield node.value
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value.strip("-_")
         elif isinstance(node, ast.Tuple | ast.List | ast.Set):
             for element in node.elts:
                 yield from literals(element)
 
     for node in ast.walk(tree):
         for operand in _operands(node):
-            yield from ((operand.lineno, str(name)) for name in literals(operand) if name in names)
+            yield from ((operand.lineno, name) for name in literals(operand) if name in names)
+
+
+def plain_tables(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
+    """Yield the line and the first key of each dictionary that has several of `names` as keys and is no `ByVendor`."""
+    nodes = list(ast.walk(ast.parse(source)))
+    calls = (node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("ByVendor"))
+    tables = {argument for call in calls for argument in call.args}
+    for node in nodes:
+        if isinstance(node, ast.Dict) and node not in tables:
+            keys = [str(key.value) for key in node.keys if isinstance(key, ast.Constant) and key.value in names]
+            if len(keys) > 1:
+                yield node.lineno, keys[0]
 
 
 def _operands(node: ast.AST) -> list[ast.expr]:
@@ -68,9 +83,13 @@ def main() -> int:
         if names & set(re.split(r"[/_.]", str(path.relative_to(SOURCE)))):
             continue
         source = path.read_text()
-        for line, name in sorted(set(compared_names(source, names))):
+        found = {(line, f"compares {name!r}") for line, name in compared_names(source, names)}
+        if SOURCE / "probes" not in path.parents:  # They cannot import ByVendor.
+            tables = plain_tables(source, {vendor.name for vendor in vendors()})
+            found |= {(line, f"the table with {name!r} is no ByVendor") for line, name in tables}
+        for line, fault in sorted(found):
             is_excepted = EXCEPTION_MARK in source.splitlines()[line - 1]
-            (exceptions if is_excepted else faults).append(f"{path.relative_to(SOURCE)}:{line}: compares {name!r}")
+            (exceptions if is_excepted else faults).append(f"{path.relative_to(SOURCE)}:{line}: {fault}")
     if len(exceptions) > MOST_EXCEPTIONS:
         faults += [f"{exception}, and at most {MOST_EXCEPTIONS} exceptions are allowed" for exception in exceptions]
     print("\n".join(faults) or f"No names in shared code, with {len(exceptions)} stated exceptions.")

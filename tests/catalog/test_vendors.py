@@ -9,7 +9,7 @@ import gpuup
 from gpuup.catalog.packages import packages
 from gpuup.catalog.vendors import ByVendor, vendors
 from gpuup.support.errors import GpuupError
-from scripts.check_names import compared_names
+from scripts.check_names import compared_names, plain_tables
 
 
 def test_every_layers_table_handles_every_vendor():
@@ -32,10 +32,30 @@ def test_a_vendor_that_a_table_lacks_is_an_error():
 
 @pytest.mark.parametrize(
     "source",
-    ['a == "amd"', 'a in ("x", "amd")', 'B = {"amd"}\na in B', 'a.startswith("amd")', 'match a:\n case "amd": pass'],
+    [
+        'a == "amd"',
+        'a.startswith(("amd-", "x"))',
+        'a in ("x", "amd")',
+        'B = {"amd"}\na in B',
+        'a.startswith("amd")',
+        'match a:\n case "amd": pass',
+    ],
 )
 def test_the_check_of_names_finds_a_comparison(source):
     assert [name for _, name in compared_names(source, {"amd"})] == ["amd"]
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ('{"amd": 1, "intel": 2}.get(a)', [(1, "amd")]),
+        ('ByVendor({"amd": 1, "intel": 2})', []),
+        ('ByVendor[int]({"amd": 1, "intel": 2})', []),
+        ('TABLE | {"amd": 1}', []),
+    ],
+)
+def test_the_check_of_names_finds_a_table_that_could_lack_a_vendor_unnoticed(source, found):
+    assert list(plain_tables(source, {"amd", "intel"})) == found
 
 
 def test_an_extension_entry_of_a_users_file_becomes_a_package(tmp_path):
