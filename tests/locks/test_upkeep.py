@@ -39,6 +39,18 @@ def test_only_what_a_change_could_affect_is_proven_again(here, vendors, proven):
     assert (here("status").status, here("lock", "--check").status) == (0, 0)
 
 
+def test_an_addition_that_moves_nothing_is_resolved_once(here, proven):
+    ran = here("install", "six", "--yes", "-v")
+    assert (ran.status, ran.text.count("$ uv pip compile")) == (0, 1), ran.text
+
+
+def test_an_addition_stays_within_the_bounds_of_what_is_installed(here, vendors, proven):
+    vendors.add("default", "six", "2.0")
+    vendors.add("default", "strict", "1.0", requires=["six<2"])
+    uv("pip", "install", "--quiet", "--python", proven / "bin/python", "--no-deps", "strict")
+    assert changed(here, "install", "six") == (["+ six 1.0"], [])
+
+
 def test_a_removal_that_breaks_a_proven_package_is_rolled_back(here, proven):
     before = versions(proven)
     assert here("uninstall", "helper", "--yes", "--json").json["error"]["code"] == "still-needed"

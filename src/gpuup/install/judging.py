@@ -125,7 +125,8 @@ def _resolved(job: Job, plan: Plan, problem: ResolutionProblem, dialog: Dialog) 
     }
     problem = problem.constrained(f"{name}=={version}" for name, version in held.items())
     try:
-        resolution = _plain_if_it_serves(job, plan, problem) or _considerate(job, problem, dialog)
+        resolution = _plain_if_it_serves(job, plan, problem) or resolve(problem, dialog.detail)
+        resolution = _considerate(job, problem, resolution, dialog)
         if job.project:
             resolution = lock_project(job, plan, replace(problem, packages=resolution.tied), dialog)
     except UnresolvableError as error:
@@ -171,10 +172,13 @@ def _companions(plan: Plan) -> list[str]:
 
 def _plain_if_it_serves(job: Job, plan: Plan, problem: ResolutionProblem) -> Resolution | None:
     """Return the first resolution if the plan asks for nothing but what that holds, from where it has it."""
-    is_alike = (
-        job.plain and plan.python == job.destination.pythons[0] and not (job.project or job.destination.environment)
-    )
-    if not is_alike or problem.present or plan.install_env or plan.no_index or job.plain.keys() & set(problem.excluded):
+    if not job.plain or plan.python != job.destination.pythons[0] or job.project or plan.install_env or plan.no_index:
+        return None
+    if job.plain.keys() & {*problem.excluded, *problem.present}:
+        return None
+    # The first resolution knew neither the installed builds' labels nor the wheels at hand.
+    has_moved = any(problem.preferred.get(name) != pin.version for name, pin in job.plain.items())
+    if job.destination.environment and (has_moved or not problem.follows_dependencies):
         return None
     for package in problem.packages:
         wanted, pin = Requirement(package.requirement), job.plain.get(name_of(package.requirement))
@@ -186,9 +190,8 @@ def _plain_if_it_serves(job: Job, plan: Plan, problem: ResolutionProblem) -> Res
     return Resolution(pins=job.plain, tied=problem.packages, unbuilt=unbuilt)
 
 
-def _considerate(job: Job, problem: ResolutionProblem, dialog: Dialog) -> Resolution:
+def _considerate(job: Job, problem: ResolutionProblem, resolution: Resolution, dialog: Dialog) -> Resolution:
     """Also meet the requirements of the environment's other packages, if the plan allows it."""
-    resolution = resolve(problem, dialog.detail)
     versions = {name: pin.version for name, pin in resolution.pins.items()}
     pinned = {name_of(package.requirement) for package in problem.packages if "==" in package.requirement}
     needs = [need for _, need in needs_of_others(versions, job.destination.environment)]

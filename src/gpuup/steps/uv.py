@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuup.process.run import Argument, Outcome, run
-from gpuup.process.uv_program import uv_program
+from gpuup.process.uv_program import usual_uv_cache, uv_program
 from gpuup.steps.basic import CommandError
 from gpuup.support.dialog import Task
 from gpuup.support.errors import GpuupError, NetworkError
@@ -74,13 +74,8 @@ class _Downloads:
 
 
 def uv_cache() -> Path:
-    usual = _usual_cache()
+    usual = usual_uv_cache()
     return usual if can_write(usual) else cache_folder() / "uv"
-
-
-def _usual_cache() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get("UV_CACHE_DIR") or home / "uv")
 
 
 def run_uv(
@@ -127,7 +122,7 @@ def _require_logins(purpose: str, outcome: Outcome, sources: Sources) -> None:
 
 def _variables(extra: Mapping[str, str]) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name not in _OVERRULED}
-    if not can_write(_usual_cache()):
+    if not can_write(usual_uv_cache()):
         variables["UV_CACHE_DIR"] = str(uv_cache())
     if limit := variables.get("GPUUP_HTTP_TIMEOUT"):
         variables.setdefault("UV_HTTP_TIMEOUT", limit)

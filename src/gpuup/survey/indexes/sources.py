@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpuup.process.run import run
-from gpuup.process.uv_program import uv_program
+from gpuup.process.uv_program import usual_uv_cache, uv_program
 from gpuup.support.errors import InputError
 from gpuup.survey.indexes.credentials import VARIABLE, Credentials, expand
 from gpuup.survey.indexes.pip_settings import Option, pip_options
@@ -234,7 +234,10 @@ def _built_in_index(variables: Mapping[str, str]) -> str:
 
 def _uv_indexes(variables: Mapping[str, str]) -> tuple[str, ...]:
     command = [uv_program(), "pip", "compile", "-", "--emit-index-url", "--offline", "--no-header", "--color=never"]
-    command += ["--no-cache", "--python", sys.executable]
+    # The cache saves uv from starting the interpreter. Looking creates none, and leaves another user's alone.
+    cache = usual_uv_cache()
+    is_own = os.access(cache / "CACHEDIR.TAG", os.W_OK) and cache.stat().st_uid == os.getuid()
+    command += ["--python", sys.executable, f"--cache-dir={cache}" if is_own else "--no-cache"]
     variables = {name: value for name, value in variables.items() if name != "UV_FIND_LINKS"}
     outcome = run(command, timeout=60, variables=variables, stdin=b"\n")
     lines = [line.partition(" ") for line in outcome.stdout.splitlines()]
