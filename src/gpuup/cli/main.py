@@ -1,6 +1,7 @@
 """The `gpuup` command: finds the subcommand, and turns every failure into a message and an exit status."""
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -103,12 +104,15 @@ def main() -> NoReturn:
             signal.signal(number, signal.default_int_handler)
     threading.stack_size(8 << 20)  # Under a huge `ulimit -s`, which may be the fault, no thread would start.
     _prepare_streams()
+    # Collecting garbage, while modules load and again at the exit, would take a fifth of a quick command's time.
+    gc.set_threshold(50_000)
     status = execute(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:  # Python would try again as it exits, and print a traceback.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()
     sys.exit(status)
 
 

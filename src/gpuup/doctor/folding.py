@@ -25,6 +25,8 @@ def folded(findings: Sequence[Finding]) -> list[Finding]:
 def _parent(number: int, findings: Sequence[Finding]) -> int | None:
     finding = findings[number]
     for position, other in enumerate(findings):
+        if other.id == finding.id:  # A single finding then needs no catalog of causes, which is slow to load.
+            continue
         # A user's catalog may hold a circle, in which neither cause is the root.
         follows = finding.id in causes.consequences(other.id) and other.id not in causes.consequences(finding.id)
         are_apart = finding.frameworks and other.frameworks and set(finding.frameworks).isdisjoint(other.frameworks)
