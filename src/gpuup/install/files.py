@@ -35,6 +35,7 @@ from gpuup.install.lockfile import (
 )
 from gpuup.install.resolve import Pin, Resolution, ResolutionProblem, compile_problem
 from gpuup.planner.plan import Plan
+from gpuup.process.together import as_finished
 from gpuup.steps.marks import file_digest
 from gpuup.steps.uv import run_uv, uv_cache
 from gpuup.support.dialog import Dialog
@@ -49,6 +50,7 @@ from gpuup.survey.project.requirements import UserRequirements, name_of
 
 # The CUDA wheels of torch and JAX unpack to 1.6 to 2.1 times their size.
 UNPACKED_PER_PACKED = 2.2
+_MOST_AT_ONCE = 16
 
 
 class Size(Struct, frozen=True, kw_only=True):
@@ -68,12 +70,19 @@ def list_files(problem: ResolutionProblem, resolution: Resolution, dialog: Dialo
     listed = {**_from_pages(problem, resolution, dialog), **_wheels_by_url(pins)}
     lines = {name: pin.line.replace("==", "===") if pin.version else pin.line for name, pin in pins.items()}
     lines = {name: line for name, line in lines.items() if name not in listed}
-    if lines:
-        tied = (package for package in resolution.tied if package.index and name_of(package.requirement) in lines)
-        user = UserRequirements(unnamed=list(lines.values()))
+    # uv hashes local files one after the other, and a framework's are several gigabytes.
+    local = [name for name in lines if pins[name].version and not (pins[name].index or "").startswith("http")]
+    cores = min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)))
+    groups = [[name for name in lines if name not in local], *(local[start::cores] for start in range(cores))]
+
+    def listed_by_uv(names: Sequence[str]) -> tuple[Locked, ...]:
+        tied = (package for package in resolution.tied if package.index and name_of(package.requirement) in names)
+        user = UserRequirements(unnamed=[lines[name] for name in names])
         rest = replace(problem, packages=tuple(tied), user=user, present={}, follows_dependencies=False)
-        text = compile_problem(rest, dialog.detail, output="pylock.toml")
-        listed |= {package.name: package for package in parse_packages(text, Path.cwd())}
+        return parse_packages(compile_problem(rest, dialog.detail, output="pylock.toml"), Path.cwd())
+
+    for _, packages in as_finished(listed_by_uv, list(filter(None, groups)), at_once=cores):
+        listed |= {package.name: package for package in packages}
     # uv files its cache under the index, so with that it reuses what any other uv command has downloaded.
     indexes = {name: pin.index for name, pin in pins.items() if pin.index and pin.index.startswith("http")}
     listed |= {name: Locked(table={**listed[name].table, "index": indexes[name]}) for name in indexes.keys() & listed}
