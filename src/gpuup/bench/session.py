@@ -9,6 +9,7 @@ from msgspec import Struct
 from gpuup.bench.result import BenchMachine, BenchResult, BenchRun, BenchStack, Input, MeasuredGpu, Workload
 from gpuup.catalog.packages import frameworks
 from gpuup.catalog.targets import target_info
+from gpuup.catalog.vendors import is_runtime_distribution, vendor_of_pinned
 from gpuup.process.run import Outcome
 from gpuup.support.dialog import SILENT, Dialog
 from gpuup.support.errors import GpuupError, InputError
@@ -20,9 +21,6 @@ from gpuup.survey.selection import effective_target, effective_variables
 from gpuup.survey.snapshot import Snapshot
 from gpuup.verification.placement import placements
 
-_PACKAGES = re.compile(
-    r"torch$|jax|tensorflow|tf-nightly|onnxruntime|migraphx|.*triton|nvidia-|cuda-|rocm|intel-|numpy$"
-)
 # Other variables hold paths and names, which a shared result should not.
 _TUNING_VARIABLES = re.compile(
     r"HSA_OVERRIDE|HSA_XNACK|HSA_ENABLE|MIOPEN_FIND|NVIDIA_TF32|CUDA_LAUNCH|XLA_FLAGS|PYTORCH_\w*ALLOC_CONF$"
@@ -117,7 +115,7 @@ class Session(Struct, kw_only=True):
         variables, installed = effective_variables(snapshot), self.environment.distributions
         stack = BenchStack(
             python=self.environment.python_version,
-            packages={package.name: package.version for package in installed if _PACKAGES.match(package.name)},
+            packages={package.name: package.version for package in installed if _affects_speed(package.name)},
             variables={
                 name: re.sub(r"/\S+", "PATH", variables[name]) for name in variables if _TUNING_VARIABLES.match(name)
             },
@@ -136,3 +134,9 @@ class Session(Struct, kw_only=True):
         )
         logins = [host.rpartition("@") for host in hosts]
         return Redactor([user for user, _, _ in logins], [host for _, _, host in logins]).value(result)
+
+
+def _affects_speed(distribution: str) -> bool:
+    is_library = is_runtime_distribution(distribution) or vendor_of_pinned(distribution) is not None
+    is_frameworks = any(record.includes(distribution) for record in frameworks())
+    return is_library or is_frameworks or distribution == "numpy" or "triton" in distribution

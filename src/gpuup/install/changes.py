@@ -1,6 +1,5 @@
 """What a set of resolved packages would change in an environment."""
 
-import csv
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from gpuup.install.graph import reachable
 from gpuup.install.lockfile import LOCK_NAME, Locked, location, read_lock_if_any
 from gpuup.planner.clashes import conflicts
 from gpuup.steps.packages import describe_changes
+from gpuup.support.files import record_rows
 from gpuup.support.text import matches
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.project.requirements import UserRequirements, name_of
@@ -59,7 +59,7 @@ def compare(
     if environment:
         remove |= orphans(environment, names, differing | remove)
     # Removing one of two packages that share files takes those files from the other.
-    doomed = {path for name in remove for path, _ in _recorded(installed[name])}
+    doomed = {path for name in remove for path, _, _ in record_rows(installed[name].location)}
     install = tuple(
         package
         for package in resolved
@@ -169,21 +169,12 @@ def checkout_of(distribution: Distribution) -> Path | None:
         return None
 
 
-def _recorded(distribution: Distribution) -> list[tuple[str, str]]:
-    """Return each file's path from site-packages, and its size."""
-    try:
-        with open(os.path.join(distribution.location, "RECORD"), newline="", errors="replace") as file:
-            return [(row[0], row[2]) for row in csv.reader(file) if len(row) == 3]
-    except (OSError, csv.Error):
-        return []
-
-
 def _is_damaged(distribution: Distribution, doomed: set[str]) -> bool:
     """Return whether a file of it is gone or about to go, or a library of it is another package's."""
     if distribution.installer == "conda":  # conda rewrites and strips what its RECORD describes
         return False
     folder = os.path.dirname(distribution.location)
-    for path, size in _recorded(distribution):
+    for path, _, size in record_rows(distribution.location):
         if path in doomed:
             return True
         if size and not path.startswith(".."):
