@@ -242,7 +242,7 @@ if os.path.exists(index := os.path.expanduser("~/.cache/app/index")):
 LIBRARY = """
 import contextlib, importlib.metadata, json, os, subprocess
 with contextlib.suppress(ModuleNotFoundError):
-    import speedups
+    from speedups import double
 for plugin in sorted(importlib.metadata.entry_points(group="jax_plugins"), key=str):
     os.environ["PLUGIN"] = plugin.value
 assert os.environ.get("PLUGIN") == "library"
@@ -265,6 +265,7 @@ def add_program(project, name, text):
 UNASKED = {
     "speedups.py": lambda project: project.write("speedups.py", "1 / 0"),
     "without fast": lambda project: add_package(project, "fast", {"speedups.py": "1 / 0"}),
+    "without faster": lambda project: add_package(project, "faster", {"speedups/__init__.py": "1 / 0"}),
     "without zeal": lambda project: add_package(
         project, "zeal", {"zeal-1.0.dist-info/entry_points.txt": "[jax_plugins]\nz = zeal", "zeal.py": ""}
     ),
@@ -282,6 +283,17 @@ def test_what_a_library_picks_up_unasked_is_proved(cause, project):
     UNASKED[cause](project)
     (summary,) = proved(project.why("import library"))
     assert cause in summary
+
+
+@heavy
+def test_a_second_copy_of_a_gpu_package_is_proved(project):
+    loads = "import importlib.metadata as m\nfor each in m.entry_points(group='triton.backends'): each.load()"
+    make_wheel(project.wheels, "triton", "1.0", files={"triton/__init__.py": loads})
+    make_wheel(project.wheels, "kernels", "1.0", requires=["triton"])
+    project.install("kernels")
+    backend = {"triton_xpu-1.0.dist-info/entry_points.txt": "[triton.backends]\nintel = triton.intel"}
+    add_package(project, "triton-xpu", backend)
+    assert proved(project.why("import triton")) == ["It works without triton-xpu"]
 
 
 @heavy

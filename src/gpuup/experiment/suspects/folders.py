@@ -12,7 +12,6 @@ from pathlib import Path
 from gpuup.experiment.suspects.scene import REFUSED_PATH, Scene, holds_any, moving_aside, troubles_of
 from gpuup.experiment.variation import Variation
 from gpuup.support.files import list_folder
-from gpuup.support.text import in_words
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _DEEPEST_ENTRY = 3
@@ -26,7 +25,7 @@ def troubled_folders(scene: Scene) -> Iterator[Variation]:
         if os.path.isdir(folder) and (troubles := troubles_of(folder)):
             yield Variation(
                 id="unusable-folder",
-                change=f"when {folder} is no longer {in_words(troubles)}",
+                change=f"when {folder} is no longer {', or '.join(troubles)}",
                 fix=f"Give the program a {folder} that has room, takes writes and lets programs run."
                 + (" A container gets one with --shm-size." if folder == "/dev/shm" else ""),
                 mended_folders=(folder,),

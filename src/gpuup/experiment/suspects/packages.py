@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from gpuup.catalog.finding import Remedy
-from gpuup.catalog.packages import package_including, packages
+from gpuup.catalog.packages import package_including, package_provided_by, packages
 from gpuup.experiment.suspects.records import RecordedFile, damage_of, has_content, read_record
 from gpuup.experiment.suspects.scene import Scene, has_word, moving_aside
 from gpuup.experiment.variation import Variation
@@ -98,15 +98,18 @@ class InstalledPackages:
             for needed in requirements_of(package, environment.python_version, os.uname().machine)
         }
         hosts = "|".join(re.escape(record.module or record.name) for record in packages().values())
+        in_use = [package_provided_by(found.name) for found in environment.distributions if found.name in required]
         for package in environment.distributions:
-            # Without a GPU package, a program or a proof would only leave its work out.
-            if package.name in required or package_including(package.name):
+            is_second_copy = package_provided_by(package.name) in filter(None, in_use)
+            # Without its only copy of a GPU package, a program or a proof would just leave its work out.
+            if package.name in required or (package_including(package.name) and not is_second_copy):
                 continue
             files = [file.path for file in self._records[package] if file.path.endswith((".py", ".so"))]
             modules = {os.path.relpath(path, self._folder).partition("/")[0].partition(".")[0] for path in files}
             is_plugin = re.search(rf"(?m)^\[(?:{hosts})[._]", text_of(f"{package.location}/entry_points.txt"))
             is_seen = any(f"'{module}'" in scene.output for module in modules) or set(self._frames) & set(files)
-            if (is_plugin or is_seen) and not any(has_word(scene.code, module) for module in modules):
+            is_needed = not is_second_copy and any(has_word(scene.code, module) for module in modules)
+            if (is_plugin or is_seen) and not is_needed:
                 state = f"{package.name} {package.version} is installed, and no other package needs it."
                 yield self.installing((), [package.name], state)
 
@@ -236,9 +239,23 @@ class InstalledPackages:
             if os.path.dirname(package.location) != self._folder and package.name in names and requirements:
                 continue
             old = [file.path for file in self._records[package] if not file.path.startswith(package.location)]
+            old = old if fetched else self._with_whole_folders(package, old)
             is_replaced = f"{package.location}/METADATA" in files
             files = dict.fromkeys(old if is_replaced else (*old, package.location)) | files
         return replace(variation, files=files)
+
+    def _with_whole_folders(self, package: Distribution, paths: Sequence[str]) -> list[str]:
+        """Return the paths with each folder that is the package's alone in place of its files.
+
+        Python would still import an emptied folder.
+        """
+
+        def top(path: str) -> str:
+            name = path.removeprefix(f"{self._folder}/").partition("/")[0]
+            return f"{self._folder}/{name}" if name else path
+
+        shared = {top(file.path) for other, files in self._records.items() if other != package for file in files}
+        return list(dict.fromkeys(path if top(path) in shared else top(path) for path in paths))
 
     def _is_named(self, package: str) -> bool:
         return self._scene.names(package) or self._scene.names(package.replace("-", "_"))
