@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import gpuup
+from gpuup.catalog.loading import DATA_FOLDER
 from gpuup.catalog.packages import packages
 from gpuup.catalog.vendors import ByVendor, vendors
 from gpuup.support.errors import GpuupError
@@ -65,3 +66,16 @@ def test_an_extension_entry_of_a_users_file_becomes_a_package(tmp_path):
     shown = subprocess.check_output([sys.executable, "-c", code], env={"GPUUP_CATALOG": str(file)}, text=True)
     assert shown == "torch ('my_ops/_C.*so',) {'host_mismatch': 'c'}\n"
     assert "my-ops" not in packages()
+
+
+def test_a_replacing_entry_keeps_the_fields_that_came_after_it_was_written(tmp_path):
+    later = ("pinned_distributions", "wheel_folders", "pin_conflict", "control_node")
+    lines = (DATA_FOLDER / "vendors.toml").read_text().splitlines()
+    file = tmp_path / "mine.toml"
+    file.write_text("\n".join(line for line in lines if not line.startswith(later)))
+    code = (
+        "from gpuup.catalog.vendors import vendor_record; r = vendor_record('nvidia')\n"
+        "print(r.wheel_folders, r.causes['pin_conflict'], r.control_node)"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", code], env={"GPUUP_CATALOG": str(file)}, text=True)
+    assert shown == "('nvidia/*/lib',) nvidia-wheel-pin-conflict None\n"

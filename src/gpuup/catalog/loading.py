@@ -17,6 +17,15 @@ DATA_FOLDER = Path(__file__).parent / "data"
 
 T = TypeVar("T")
 
+# Users' files may be older than these fields, so an entry that replaces another keeps what it does not set of them.
+_LATER_FIELDS = {
+    "vendors": "rival_drivers barring_options pinned_distributions wheel_folders compiling_programs causes",
+    "packages": "gpu_variants core_library wheel_folders platform_variables cpu_variables reserving_library "
+    "compiling_frames loading_files",
+    "providers": "version_pattern",
+    "targets": "slow_fp16",
+}
+
 
 def load_section(section: str, kind: type[T], *, key: str) -> tuple[T, ...]:
     """The `[[section]]` entries of `data/SECTION.toml` or `data/SECTION/*.toml`, and of the extensions.
@@ -34,11 +43,22 @@ def load_section(section: str, kind: type[T], *, key: str) -> tuple[T, ...]:
                 f"the catalog file {path} has a bad [[{section}]] entry: {error}",
                 hint="Correct the entry, or move the file away.",
             ) from error
-        for entry in found:
+        for entry, table in zip(found, document.get(section, []), strict=True):
             name = getattr(entry, key)
             assert name not in entries or path not in bundled, f"two bundled [[{section}]] entries are called {name}"
-            entries[name] = entry
+            entries[name] = _with_later_fields(entry, table, entries[name], section) if name in entries else entry
     return tuple(entries.values())
+
+
+def _with_later_fields(entry: Any, table: dict[str, Any], replaced: Any, section: str) -> Any:
+    kept = {}
+    for name in _LATER_FIELDS.get(section, "").split():
+        value = getattr(replaced, name)
+        if isinstance(value, dict):
+            kept[name] = value | getattr(entry, name)
+        elif name not in table:
+            kept[name] = value
+    return msgspec.structs.replace(entry, **kept)
 
 
 def extension_files() -> Iterator[Path]:
