@@ -297,6 +297,17 @@ def test_a_second_copy_of_a_gpu_package_is_proved(project):
 
 
 @heavy
+def test_a_second_copy_is_not_removed_with_the_files_of_the_first(project):
+    files = {"triton/__init__.py": "def launch(size):\n    assert size > 0\n"}
+    falls_back = "try:\n    from triton import launch\nexcept ImportError:\n    launch = print\n"
+    make_wheel(project.wheels, "triton", "1.0", files=files)
+    make_wheel(project.wheels, "kernels", "1.0", files={"kernels.py": falls_back}, requires=["triton"])
+    project.install("kernels")
+    add_package(project, "pytorch-triton", files)
+    assert proved(project.why("import kernels; kernels.launch(0)")) == []
+
+
+@heavy
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_fault_in_the_files_is_proved(cause, project):
     FAULTS[cause](project)

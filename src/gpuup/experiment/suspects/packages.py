@@ -100,7 +100,8 @@ class InstalledPackages:
         hosts = "|".join(re.escape(record.module or record.name) for record in packages().values())
         in_use = [package_provided_by(found.name) for found in environment.distributions if found.name in required]
         for package in environment.distributions:
-            is_second_copy = package_provided_by(package.name) in filter(None, in_use)
+            provided = package_provided_by(package.name)
+            is_second_copy = provided is not None and provided in in_use and self._stands_apart(package)
             # Without its only copy of a GPU package, a program or a proof would just leave its work out.
             if package.name in required or (package_including(package.name) and not is_second_copy):
                 continue
@@ -239,23 +240,30 @@ class InstalledPackages:
             if os.path.dirname(package.location) != self._folder and package.name in names and requirements:
                 continue
             old = [file.path for file in self._records[package] if not file.path.startswith(package.location)]
-            old = old if fetched else self._with_whole_folders(package, old)
+            old = old if fetched else self._with_emptied_folders(old)
             is_replaced = f"{package.location}/METADATA" in files
             files = dict.fromkeys(old if is_replaced else (*old, package.location)) | files
         return replace(variation, files=files)
 
-    def _with_whole_folders(self, package: Distribution, paths: Sequence[str]) -> list[str]:
-        """Return the paths with each folder that is the package's alone in place of its files.
+    def _stands_apart(self, package: Distribution) -> bool:
+        """Return whether removing the package takes no file of another."""
+        others = (file.path for other, files in self._records.items() if other != package for file in files)
+        return {file.path for file in self._records[package]}.isdisjoint(others)
 
-        Python would still import an emptied folder.
-        """
-
-        def top(path: str) -> str:
-            name = path.removeprefix(f"{self._folder}/").partition("/")[0]
-            return f"{self._folder}/{name}" if name else path
-
-        shared = {top(file.path) for other, files in self._records.items() if other != package for file in files}
-        return list(dict.fromkeys(path if top(path) in shared else top(path) for path in paths))
+    def _with_emptied_folders(self, paths: Sequence[str]) -> list[str]:
+        """Return the paths, with a folder in place of all of its files. Python would still import an empty one."""
+        leaving = set(paths)
+        tops = {f"{self._folder}/{os.path.relpath(path, self._folder).partition('/')[0]}" for path in paths}
+        emptied = [
+            top
+            for top in sorted(tops - {f"{self._folder}/.."})
+            if os.path.isdir(top)
+            and all(
+                str(file) in leaving or file.is_dir() or file.parent.name == "__pycache__"
+                for file in Path(top).rglob("*")
+            )
+        ]
+        return [*emptied, *(path for path in paths if not any(path.startswith(f"{top}/") for top in emptied))]
 
     def _is_named(self, package: str) -> bool:
         return self._scene.names(package) or self._scene.names(package.replace("-", "_"))
