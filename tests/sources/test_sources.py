@@ -1,5 +1,6 @@
 """How uv's settings, pip's settings and gpuup's options combine."""
 
+import fcntl
 import os
 
 import pytest
@@ -51,3 +52,11 @@ def test_an_option_that_is_given_twice_is_one_that_uv_takes():
     assert (sources.uv_arguments(), sources.uv_variables()["UV_PRERELEASE"]) == ([], "allow")
     assert sources.uv_variables()["HTTPS_PROXY"] == "http://me:hidden@127.0.0.1:9"
     assert "hidden" not in repr(sources)
+
+
+def test_a_locked_cache_does_not_hide_the_indexes(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path))
+    (tmp_path / "CACHEDIR.TAG").touch()
+    with open(tmp_path / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert found(UV_DEFAULT_INDEX=UV)[1] == (UV,)

@@ -234,12 +234,14 @@ def _built_in_index(variables: Mapping[str, str]) -> str:
 
 def _uv_indexes(variables: Mapping[str, str]) -> tuple[str, ...]:
     command = [uv_program(), "pip", "compile", "-", "--emit-index-url", "--offline", "--no-header", "--color=never"]
-    # The cache saves uv from starting the interpreter. Looking creates none, and leaves another user's alone.
-    cache = usual_uv_cache()
-    is_own = os.access(cache / "CACHEDIR.TAG", os.W_OK) and cache.stat().st_uid == os.getuid()
-    command += ["--python", sys.executable, f"--cache-dir={cache}" if is_own else "--no-cache"]
+    command += ["--python", sys.executable]
     variables = {name: value for name, value in variables.items() if name != "UV_FIND_LINKS"}
-    outcome = run(command, timeout=60, variables=variables, stdin=b"\n")
+    # The cache saves uv from starting the interpreter. Looking creates none, and leaves another user's alone.
+    cache, outcome = usual_uv_cache(), None
+    if os.access(cache / "CACHEDIR.TAG", os.W_OK) and cache.stat().st_uid == os.getuid():
+        outcome = run([*command, f"--cache-dir={cache}"], timeout=2, variables=variables, stdin=b"\n")
+    if not (outcome and outcome.ok):  # A cache may be full, or locked while it is cleaned.
+        outcome = run([*command, "--no-cache"], timeout=60, variables=variables, stdin=b"\n")
     lines = [line.partition(" ") for line in outcome.stdout.splitlines()]
     default = [url for option, _, url in lines if option == "--index-url"]
     if not default:
