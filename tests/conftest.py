@@ -3,6 +3,7 @@ import signal
 import sys
 
 import pytest
+from filelock import FileLock
 
 from gpuup.support import secrets
 from tests.helpers.command import Ran, run_gpuup
@@ -116,3 +117,15 @@ def cuda_env():
 def gpu_python():
     """The interpreter whose frameworks the GPU tests use."""
     return os.environ.get("GPUUP_TEST_PYTHON", sys.executable)
+
+
+@pytest.fixture(scope="session")
+def gpu_base(gpu_python, tmp_path_factory):
+    """One environment with that interpreter's torch and JAX, which the tests of all workers clone. Do not change it."""
+    from tests.helpers.gpu_faults import base_environment
+
+    folder = tmp_path_factory.getbasetemp().parent / f"base-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            base_environment(gpu_python, folder)
+    return folder

@@ -311,6 +311,8 @@ def base_environment(python, folder):
     }
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda file: link_or_copy(file[0] / file[1], site / file[1]), files))
+    # The clones share the bytecode. Packages hold some files that do not compile.
+    subprocess.run([python, "-m", "compileall", "-qq", "-j0", site], check=False)
     return Path(folder)
 
 

@@ -6,15 +6,15 @@ import shutil
 import pytest
 
 from tests.helpers.extensions import CHECK, write_project
-from tests.helpers.gpu_faults import FAULTS, PROGRAMS, base_environment, stage
+from tests.helpers.gpu_faults import FAULTS, PROGRAMS, stage
 from tests.helpers.gpu_wheels import WHEELS
 
 pytestmark = pytest.mark.gpu
 
 
-def test_jax_falls_back_to_the_cpu(page, gpuup, gpu_python, tmp_path):
+def test_jax_falls_back_to_the_cpu(page, gpuup, gpu_base, tmp_path):
     step = page("jax-falls-back-to-the-cpu")
-    staged = stage(FAULTS["no-pjrt"], base_environment(gpu_python, tmp_path / "base"), tmp_path / "staged")
+    staged = stage(FAULTS["no-pjrt"], gpu_base, tmp_path / "staged")
     (tmp_path / "train.py").write_text(PROGRAMS["jax"])
     active = {**staged.variables, "VIRTUAL_ENV": staged.env, "PATH": f"{staged.env}/bin:{os.environ['PATH']}"}
 
