@@ -1,7 +1,8 @@
 """The Python packages that use a GPU. A framework is one kind, and the others are add-ons."""
 
+import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from functools import cache
 from typing import Literal
 
@@ -152,9 +153,20 @@ def package_called(word: str) -> PackageRecord | None:
 
 def package_including(distribution: str) -> PackageRecord | None:
     """Return the package that this distribution provides, or else the one that it is a part of."""
-    holders = (package for package in packages().values() if package.includes(distribution))
+    holders = (package for package in _candidates(distribution) if package.includes(distribution))
     return package_provided_by(distribution) or next(holders, None)
 
 
 def package_provided_by(distribution: str) -> PackageRecord | None:
-    return next((package for package in packages().values() if package.is_provided_by(distribution)), None)
+    return next((package for package in _candidates(distribution) if package.is_provided_by(distribution)), None)
+
+
+def _candidates(distribution: str) -> Iterable[PackageRecord]:
+    """Most of an environment belongs to no package, and one pattern shows that quickly."""
+    return packages().values() if _any_distribution().match(distribution) else ()
+
+
+@cache
+def _any_distribution() -> re.Pattern[str]:
+    patterns = (pattern for each in packages().values() for pattern in (each.name, *each.variants, *each.parts))
+    return re.compile("|".join(map(translate, patterns)))

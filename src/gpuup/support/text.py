@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from gpuup.support.secrets import hide_secrets
 
@@ -62,6 +62,7 @@ def normalise_name(project: str) -> str:
     return re.sub(r"[-_.]+", "-", project).lower()
 
 
+@cache
 def project_in(requirement: str) -> str:
     """Return the normalised name with which a requirement starts."""
     return normalise_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpuup.binaries.loader_search import SystemLibraries
 from gpuup.binaries.scan import scan
-from gpuup.catalog.packages import PackageRecord, Way, frameworks, package_provided_by, packages
+from gpuup.catalog.packages import PackageRecord, Way, frameworks, package_including, package_provided_by
 from gpuup.catalog.targets import all_match, base_target, target_version
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import is_runtime_distribution
@@ -141,7 +141,7 @@ def _unlisted(distribution: Distribution, system: SystemLibraries) -> AddOn | No
     # Opening the libraries of every wheel would take longer than all the rest of `doctor`.
     origin = _origin(distribution)
     is_built_here = bool(origin.url) or "-linux_" in text_of(os.path.join(distribution.location, "WHEEL"))
-    if not (required or is_built_here) or any(record.includes(distribution.name) for record in packages().values()):
+    if not (required or is_built_here) or package_including(distribution.name):
         return None
     files, folder = compiled_files(distribution), _path_of(origin) if origin.dir_info else None
     needed = {name for file in filter(None, map(system.usable, files)) for name in file.needed}
