@@ -202,6 +202,13 @@ def test_a_cuda_project_builds_for_the_named_architecture(cmake, tmp_path):
     assert ran.status == 0, ran.text
     assert "sm_86" in scan([tmp_path / "gpuup-build/cmake"]).targets
 
+    # The linker and the tests need this where ldconfig does not know the toolkit.
+    [built] = (tmp_path / "gpuup-build/work").rglob("libscale.so")
+    compiler = re.search(r"CMAKE_CUDA_COMPILER:\w+=(.*)", built.with_name("CMakeCache.txt").read_text())[1]
+    toolkit = Path(compiler).resolve().parents[1]
+    folders = re.findall(r"(/[^:\]]+)", shell("readelf", "-d", built).stdout)
+    assert toolkit == Path("/usr") or any(Path(folder).resolve().parent == toolkit for folder in folders)
+
 
 @pytest.mark.parametrize("name", ["msgpack-cxx", "msgpackc-cxx"])
 def test_migraphx_is_edited_to_find_msgpack_by_either_name(tmp_path, name):
