@@ -210,6 +210,31 @@ def test_a_cuda_project_builds_for_the_named_architecture(cmake, tmp_path):
     assert toolkit == Path("/usr") or any(Path(folder).resolve().parent == toolkit for folder in folders)
 
 
+def test_a_cuda_program_links_on_a_machine_without_the_driver(cmake, tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    lists = """cmake_minimum_required(VERSION 3.18)
+project(mine C CUDA)
+add_library(backend SHARED backend.c scale.cu)
+target_link_libraries(backend PRIVATE ${CMAKE_SOURCE_DIR}/libcuda.so)
+add_executable(program program.c)
+target_link_libraries(program backend)"""
+    files = {
+        "CMakeLists.txt": lists,
+        "scale.cu": "__global__ void scale(float* x) { *x *= 2; }",
+        "stub.c": "int cuInit(int flags) { return 34; }",
+        "backend.c": "int cuInit(int); int start(void) { return cuInit(0); }",
+        "program.c": "int start(void); int main(void) { return start(); }",
+    }
+    source = tmp_path / "mine"
+    write_files(source, {name: text.encode() for name, text in files.items()})
+    # Like the toolkit's stub, it bears the name of the driver's library.
+    shell("gcc", "-shared", "-Wl,-soname,libcuda.so.1", source / "stub.c", "-o", source / "libcuda.so")
+    ran = cmake("mine", "--for-gpu=sm_86")
+    assert ran.status == 0, ran.text
+    assert (tmp_path / "gpuup-build/cmake/program").exists()
+
+
 @pytest.mark.parametrize("name", ["msgpack-cxx", "msgpackc-cxx"])
 def test_migraphx_is_edited_to_find_msgpack_by_either_name(tmp_path, name):
     (edit,) = recipes()["migraphx-cmake"].edits
