@@ -151,6 +151,12 @@ def package_called(word: str) -> PackageRecord | None:
     return next(found, None)
 
 
+def takes_extensions(framework: str) -> bool:
+    """Return whether a compiled add-on, listed or not, can belong to this framework."""
+    hosted = (package for package in packages().values() if package.host == framework)
+    return bool(package_record(framework).linked_library) or any(package.libraries for package in hosted)
+
+
 def package_including(distribution: str) -> PackageRecord | None:
     """Return the package that this distribution provides, or else the one that it is a part of."""
     holders = (package for package in _candidates(distribution) if package.includes(distribution))

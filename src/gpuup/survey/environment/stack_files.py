@@ -11,7 +11,7 @@ from gpuup.binaries.elf import DamagedError
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import TakenLibrary
 from gpuup.binaries.loader_search import SystemLibraries
-from gpuup.catalog.packages import PackageRecord, package_record
+from gpuup.catalog.packages import PackageRecord, package_record, takes_extensions
 from gpuup.catalog.startups import Startup, provider_of, startups
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import ByVendor, vendor_record
@@ -95,7 +95,7 @@ class _Reader:
             with_refused_options(stack, environment, self._variables, self._system),
             hip=self._ask_hip(stack),
             overwritten=len(own) > 1 and _is_overwritten(package_record(framework), own),
-            extensions=tuple(self._extensions(stack)) if imports else (),
+            extensions=tuple(self._extensions(stack)) if imports and takes_extensions(framework) else (),
         )
 
     def _identify(self, framework: Framework) -> tuple[Startup | None, str | None]:
