@@ -116,3 +116,12 @@ def test_a_whole_real_environment_has_no_false_damage(cuda_env):
     inventory = scan([cuda_env])
     assert not inventory.problems
     assert judge(inventory, "sm_90", framework="jax").serves
+
+
+def test_frameworks_that_share_their_reading_get_the_same_inventories(cuda_env):
+    folders, shared = list(Path(cuda_env).glob("lib/python*/site-packages")), {}
+    torch = scan_framework(folders, "torch", already_read=shared)
+    read_for_torch = set(shared)
+    jax = scan_framework(folders, "jax", already_read=shared)
+    assert any(file.path in read_for_torch and file.targets for file in jax.files)
+    assert (torch, jax) == (scan_framework(folders, "torch"), scan_framework(folders, "jax"))

@@ -17,12 +17,18 @@ from gpuup.catalog.libraries import libraries, library_folder, library_named
 # Files that ought to be binaries, so that anything else in them is damage.
 BINARY_SUFFIXES = (".hsaco", ".co", ".cubin", ".fatbin", ".hipfb", ".kpack")
 
+AlreadyRead = dict[str, Contents]
+
 
 class Collector:
-    """A `quick` one reads only libraries that some framework requires, and only the code that they require."""
+    """A `quick` one reads only libraries that some framework requires, and only the code that they require.
 
-    def __init__(self, *, quick: bool = False) -> None:
+    Collectors of one kind that share `already_read` read each file once between them.
+    """
+
+    def __init__(self, *, quick: bool = False, already_read: AlreadyRead | None = None) -> None:
         self.quick = quick
+        self._already_read = already_read
         self.packages: list[PackageFacts] = []
         self.unseen: list[str] = []
         self._files: dict[str, GpuFile] = {}
@@ -43,14 +49,17 @@ class Collector:
     def read(self, path: str, place: str, opened: AbstractContextManager[Buffer], *, named: bool = False) -> list[str]:
         """Returns the kpack archives that the file refers to."""
         library = library_named(path.rpartition("/")[2]) or library_named(place.rpartition("/")[2])
-        contents = Contents(
+        already_read = {} if self._already_read is None else self._already_read
+        contents = already_read.get(path) or Contents(
             search_data=not self.quick or bool(library and library.kernels_in_data),
             target_list=library.target_list if library else None,
         )
         unread = None
         try:
-            with opened as data:
-                contents.read(data)
+            if path not in already_read:
+                with opened as data:
+                    contents.read(data)
+                already_read[path] = contents
         except (DamagedError, OSError) as error:
             unread = self.problem(path, error, named=named)
         file = GpuFile(path=path, library=library.name if library else None, series=series_of(place), unread=unread)

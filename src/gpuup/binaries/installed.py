@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from gpuup.binaries.collector import AlreadyRead
 from gpuup.binaries.inventory import Inventory
 from gpuup.binaries.metadata import installed_metadata, is_framework
 from gpuup.binaries.scan import Scanner, Source, is_required_somewhere
@@ -20,7 +21,12 @@ _BINARY_SUFFIX = re.compile(r'\.(?:so(?:\.[\d.]+)?|kpack|cubin|fatbin)"?,')
 
 
 def scan_framework(
-    site_packages: Iterable[Source], framework: Framework, *, quick: bool = True, also: Iterable[Source] = ()
+    site_packages: Iterable[Source],
+    framework: Framework,
+    *,
+    quick: bool = True,
+    also: Iterable[Source] = (),
+    already_read: AlreadyRead | None = None,
 ) -> Inventory:
     """`also` names libraries that no RECORD lists, such as those of a system's ROCm."""
     installed: dict[str, str] = {}
@@ -30,12 +36,20 @@ def scan_framework(
         for name in list_folder(folder):
             if name.endswith(".dist-info"):
                 installed.setdefault(normalise_name(name.partition("-")[0]), os.path.join(folder, name))
-    return scan_distributions(_with_dependencies(installed, framework), quick=quick, also=also)
+    return scan_distributions(
+        _with_dependencies(installed, framework), quick=quick, also=also, already_read=already_read
+    )
 
 
-def scan_distributions(folders: Iterable[Source], *, quick: bool = True, also: Iterable[Source] = ()) -> Inventory:
+def scan_distributions(
+    folders: Iterable[Source],
+    *,
+    quick: bool = True,
+    also: Iterable[Source] = (),
+    already_read: AlreadyRead | None = None,
+) -> Inventory:
     """The files that these .dist-info folders record. One that is gone is a problem."""
-    scanner = Scanner(quick=quick)
+    scanner = Scanner(quick=quick, already_read=already_read)
     paths: list[str] = []
     own: set[str] = set()
     for folder in (os.fspath(each) for each in folders):

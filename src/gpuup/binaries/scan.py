@@ -7,7 +7,7 @@ import re
 import stat
 from collections.abc import Iterable, Mapping
 
-from gpuup.binaries.collector import BINARY_SUFFIXES, Collector
+from gpuup.binaries.collector import BINARY_SUFFIXES, AlreadyRead, Collector
 from gpuup.binaries.contents import MAGIC_BYTES, MAGICS
 from gpuup.binaries.elf import DamagedError, mapped
 from gpuup.binaries.inventory import Inventory
@@ -69,8 +69,10 @@ def is_required_somewhere(name: str) -> bool:
 class Scanner:
     """Reads local files, each once."""
 
-    def __init__(self, *, quick: bool, list_only: bool = False, dialog: Dialog = SILENT) -> None:
-        self.collector = Collector(quick=quick)
+    def __init__(
+        self, *, quick: bool, list_only: bool = False, dialog: Dialog = SILENT, already_read: AlreadyRead | None = None
+    ) -> None:
+        self.collector = Collector(quick=quick, already_read=already_read)
         self._list_only = list_only
         self._dialog = dialog
         self._seen: set[tuple[int, int]] = set()

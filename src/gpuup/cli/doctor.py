@@ -66,7 +66,7 @@ def command(
             hint = "Leave out --markdown, --libraries and any other machine."
             raise InputError("--fix runs its trials on this machine, and prints only what they showed", hint=hint)
         return _fix(frameworks, where, sources, terminal)
-    snapshot = examine(machine, where, frameworks, meanwhile=lambda: import_module("gpuup.report.diagnosis"))
+    snapshot = examine(machine, where, frameworks, meanwhile=_load_checks)
 
     from gpuup.doctor.diagnosis import Diagnosis, diagnosis_of, for_machine
     from gpuup.report.diagnosis import render_all_libraries, render_diagnosis
@@ -95,6 +95,12 @@ def command(
     diagnosis = for_machine(diagnosis_of(snapshot), machine)
     terminal.show(diagnosis, render, output_of)
     return int(diagnosis.has_error)
+
+
+def _load_checks() -> None:
+    """Whatever is loaded while the driver wakes costs no time."""
+    for module in ("gpuup.report.diagnosis", "gpuup.steps.journal", "packaging.requirements"):
+        import_module(module)
 
 
 def _framework_called(word: str) -> Framework:

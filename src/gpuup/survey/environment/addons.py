@@ -80,7 +80,8 @@ def installed_addons(environment: Environment, *, runtime: str = "*") -> list[Ad
 
 def compiled_files(distribution: Distribution) -> tuple[str, ...]:
     """Return the distribution's shared libraries, with those that an editable install left in its source folder."""
-    recorded = _RECORDED_LIBRARY.findall(text_of(os.path.join(distribution.location, "RECORD"), 16 << 20))
+    record = text_of(os.path.join(distribution.location, "RECORD"), 16 << 20)
+    recorded = _RECORDED_LIBRARY.findall("\n".join(line for line in record.split("\n") if ".so" in line))
     files = [os.path.join(os.path.dirname(distribution.location), name) for name in recorded]
     origin = _origin(distribution)
     if origin.dir_info and origin.dir_info.editable and os.path.isfile(f"{_path_of(origin)}/setup.py"):

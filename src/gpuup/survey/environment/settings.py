@@ -1,6 +1,5 @@
 """An environment's stored settings, and the cards that they were worked out for."""
 
-import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -67,6 +66,8 @@ def read_settings(site_packages: str | Path) -> Settings | None:
 
 def has_old_hook(site_packages: str | Path) -> bool:
     """Return whether the start-up hook is an earlier release's, unedited, which applies its settings to any card."""
+    import hashlib
+
     path = Path(site_packages, f"{HOOK}.py")
     return os.access(path, os.R_OK) and hashlib.sha256(path.read_bytes()).hexdigest() in _OLD_HOOKS
 

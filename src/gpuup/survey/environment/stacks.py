@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from gpuup.binaries.collector import AlreadyRead
 from gpuup.binaries.installed import scan_framework
 from gpuup.binaries.inventory import Inventory
 from gpuup.catalog.terms import Framework
@@ -35,8 +36,11 @@ class HeadStart:
         self.surroundings = in_background(read_surroundings, early)
         self.stacks = read_stack_files(early, frameworks, {**variables, **effective_variables(early)})
         folders = early.environment.site_packages if early.environment else ()
+        shared: AlreadyRead = {}  # Frameworks use the same libraries of the vendor's.
         self.scanned = {
-            stack.framework: scan_framework(folders, stack.framework) for stack in self.stacks if stack.vendor
+            stack.framework: scan_framework(folders, stack.framework, already_read=shared)
+            for stack in self.stacks
+            if stack.vendor
         }
 
     def holds_for(self, snapshot: Snapshot) -> bool:
