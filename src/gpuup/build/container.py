@@ -176,8 +176,8 @@ class ContainerBuild:
         last = Expansion(plan, plan.jobs[-1])
         file.set_variables(last.run_variables())
         paths = last.run_paths()
-        if (sdk := plan.sdk) and sdk.root != "/usr":
-            paths["LD_LIBRARY_PATH"] = (*paths.get("LD_LIBRARY_PATH", ()), f"{sdk.root}/{sdk.library_folder}")
+        if (sdk := plan.sdk) and sdk.own_libraries:
+            paths["LD_LIBRARY_PATH"] = (*paths.get("LD_LIBRARY_PATH", ()), sdk.own_libraries)
             paths["CMAKE_PREFIX_PATH"] = (*paths.get("CMAKE_PREFIX_PATH", ()), sdk.root)
         for name, folders in paths.items():
             file.prepend_paths(name, folders)

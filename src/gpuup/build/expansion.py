@@ -198,8 +198,8 @@ def find_bazel(job: RecipeJob) -> str | None:
 def _placeholders(plan: BuildPlan, job: RecipeJob) -> dict[str, str]:
     sdk, targets, inside = plan.sdk, plan.goal.targets, plan.order.in_container
     libraries = [f"{built.prefix}/lib" for built in (job, *reversed(plan.before(job)))]
-    if sdk and sdk.root != "/usr":
-        libraries.append(f"{sdk.root}/{sdk.library_folder}")
+    if sdk and sdk.own_libraries:
+        libraries.append(sdk.own_libraries)
     label = sdk.record.version_label + "".join(map(str, version_numbers(sdk.version)[:2])) if sdk else "cpu"
     values = {
         "source": str(job.source),

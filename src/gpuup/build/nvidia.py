@@ -39,7 +39,7 @@ class CudaSdk(Sdk, frozen=True, kw_only=True):
         return {
             "cuda": self.root,
             "nvcc": self.compiler,
-            "cuda_libraries": "" if self.root == "/usr" else f"{self.root}/{self.library_folder}",
+            "cuda_libraries": self.own_libraries,
             "cuda_capabilities": ";".join(f"{major}.{minor}" for major, minor in capabilities),
             "cuda_architectures": ";".join(f"{major}{minor}" for major, minor in capabilities),
         }

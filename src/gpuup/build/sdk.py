@@ -60,6 +60,11 @@ class Sdk(Struct, frozen=True, kw_only=True):
     def compiler(self) -> str:
         return f"{self.root}/bin/{self.record.compiler}"
 
+    @property
+    def own_libraries(self) -> str:
+        """The folder of its libraries. It is empty for a distribution's packages, which the loader finds unaided."""
+        return "" if self.root == "/usr" else f"{self.root}/{self.library_folder}"
+
     def refusals(self, targets: Sequence[str]) -> list[Refusal]:
         """Return one for each target that nothing built with this toolkit can run on."""
         raise NotImplementedError
