@@ -22,6 +22,7 @@ from gpuup.probes.verify.backend import UnsupportedError, WrongResultError
 from gpuup.process.probe import PROBES_FOLDER
 from gpuup.support.errors import InputError
 from gpuup.survey.environment.addon_code import read_addon_code
+from gpuup.survey.environment.addons import installed_addons
 from gpuup.survey.environment.distributions import all_distributions
 from gpuup.survey.environment.evidence import Stack, Surroundings
 from gpuup.survey.environment.settings import Settings
@@ -51,7 +52,7 @@ def snapshot_of(site, gpu="RTX 4090", **fields):
 
 def findings(snapshot):
     torch = Stack(framework="torch", package="torch", version="2.11.0", vendor=snapshot.gpus[0].vendor)
-    around = Surroundings(addons=tuple(read_addon_code(snapshot, {})))
+    around = Surroundings(addons=tuple(read_addon_code(installed_addons(snapshot.environment), snapshot, {})))
     return [(f.id, f.severity) for f in addon_builds(Case(replace(snapshot, surroundings=around, stacks=(torch,))))]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase, translate
+from fnmatch import translate
 from functools import cache
 from typing import Literal
 
@@ -112,11 +112,11 @@ class PackageRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     def is_provided_by(self, distribution: str) -> bool:
         """Return whether the distribution of this normalised name provides the package's module."""
-        return any(fnmatchcase(distribution, pattern) for pattern in (self.name, *self.variants))
+        return bool(_any_of(self.name, *self.variants).match(distribution))
 
     def includes(self, distribution: str) -> bool:
         """Return whether the distribution provides the package's module or one of its parts."""
-        return self.is_provided_by(distribution) or any(fnmatchcase(distribution, part) for part in self.parts)
+        return bool(_any_of(self.name, *self.variants, *self.parts).match(distribution))
 
 
 @cache
@@ -151,12 +151,6 @@ def package_called(word: str) -> PackageRecord | None:
     return next(found, None)
 
 
-def takes_extensions(framework: str) -> bool:
-    """Return whether a compiled add-on, listed or not, can belong to this framework."""
-    hosted = (package for package in packages().values() if package.host == framework)
-    return bool(package_record(framework).linked_library) or any(package.libraries for package in hosted)
-
-
 def package_including(distribution: str) -> PackageRecord | None:
     """Return the package that this distribution provides, or else the one that it is a part of."""
     holders = (package for package in _candidates(distribution) if package.includes(distribution))
@@ -174,5 +168,9 @@ def _candidates(distribution: str) -> Iterable[PackageRecord]:
 
 @cache
 def _any_distribution() -> re.Pattern[str]:
-    patterns = (pattern for each in packages().values() for pattern in (each.name, *each.variants, *each.parts))
+    return _any_of(*(pattern for each in packages().values() for pattern in (each.name, *each.variants, *each.parts)))
+
+
+@cache
+def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns)))

@@ -28,7 +28,7 @@ def examine(
 ) -> Snapshot:
     """Return a snapshot with all that `diagnose` reads. Nothing that a saved snapshot names is opened or run.
 
-    `meanwhile` is called while the driver may still be waking.
+    `meanwhile` is called while the interpreter and the driver are being asked.
     """
     is_saved = machine.snapshot_file is not None
     if is_saved and (where.env or where.python):
@@ -38,25 +38,22 @@ def examine(
     nvml = in_background(_ask_nvml, variables) if asked else None
     environment = in_background(_environment, None if is_saved else where, variables)
 
-    from gpuup.survey.environment.stacks import HeadStart, add_stacks, read_stacks
+    from gpuup.survey.environment.installed_code import InstalledCode
+    from gpuup.survey.environment.stacks import add_stacks, read_stacks
     from gpuup.survey.look import take_snapshot
 
-    found = environment()
-    ahead = (
-        HeadStart(
-            asked, take_snapshot(machine, found, variables=variables, nvml=lambda: None), frameworks or None, variables
-        )
-        if asked
-        else None
-    )
     meanwhile()
+    found = environment()
+    code = InstalledCode(found) if found else None
+    if code and asked:
+        code.read_ahead(frameworks or None)
     snapshot = take_snapshot(machine, found, variables=variables, nvml=nvml)
     if is_here:
         return _with_unfinished_change(
-            add_stacks(snapshot, frameworks=frameworks or None, variables=variables, ahead=ahead)
+            add_stacks(snapshot, frameworks=frameworks or None, variables=variables, asked=asked, code=code)
         )
     if found:  # this machine's files, held against another machine's GPUs
-        return replace(snapshot, stacks=read_stacks(snapshot, frameworks or None))
+        return replace(snapshot, stacks=read_stacks(snapshot, frameworks or None, code=code))
     return replace(
         snapshot, stacks=tuple(stack for stack in snapshot.stacks if not frameworks or stack.framework in frameworks)
     )

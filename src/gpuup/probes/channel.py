@@ -7,7 +7,6 @@ import functools
 import json
 import os
 import signal
-from typing import Any
 
 # Start-up hooks may print before the channel is opened, so records are marked too.
 MARK = "@gpuup "
@@ -20,7 +19,7 @@ class Channel:
     def __init__(self) -> None:
         self._descriptor = _take_standard_output()
 
-    def send(self, event: str, **fields: Any) -> None:
+    def send(self, event: str, **fields: object) -> None:
         os.write(self._descriptor, f"\n{MARK}{json.dumps({'event': event, **fields})}\n".encode())
 
 

@@ -1,14 +1,14 @@
 """Reads what GPU code the installed add-ons have, and whether the vendor's libraries that they need are here."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_search import SystemLibraries
 from gpuup.binaries.scan import scan
 from gpuup.binaries.verdict import units_of
 from gpuup.catalog.startups import provider_of
-from gpuup.survey.environment.addons import AddOn, gpus_to_serve, installed_addons, is_meant_for_gpu
+from gpuup.survey.environment.addons import AddOn, gpus_to_serve, is_meant_for_gpu
 from gpuup.survey.environment.evidence import AddOnCode
 from gpuup.survey.environment.stack_kernels import judged_kernels
 from gpuup.survey.environment.startup import find_files, spare_folders
@@ -16,11 +16,11 @@ from gpuup.survey.selection import target_id
 from gpuup.survey.snapshot import Snapshot
 
 
-def read_addon_code(snapshot: Snapshot, variables: Mapping[str, str]) -> Iterator[AddOnCode]:
+def read_addon_code(addons: Sequence[AddOn], snapshot: Snapshot, variables: Mapping[str, str]) -> Iterator[AddOnCode]:
     """Yield the add-ons that should have code for one of the machine's GPUs."""
     if snapshot.environment is None or not snapshot.gpus:
         return
-    for addon in installed_addons(snapshot.environment):
+    for addon in addons:
         gpus = gpus_to_serve(addon, snapshot)
         inventory = scan(addon.libraries)
         is_expected = addon.is_cpu_variant or is_meant_for_gpu(addon)

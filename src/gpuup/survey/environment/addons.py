@@ -56,26 +56,29 @@ class _Origin(Struct):
     dir_info: _FolderInfo | None = None
 
 
-def installed_addons(environment: Environment, *, runtime: str = "*") -> list[AddOn]:
-    """Return the add-ons. `runtime` picks the library of a package that has one for each, as in "cuda128"."""
+def installed_addons(environment: Environment) -> list[AddOn]:
     found = []
     with SystemLibraries() as system:
         for distribution in environment.distributions:
             record = package_provided_by(distribution.name)
             if record and record.kind == "add-on":
-                files = find_files(environment, *(pattern.format(runtime=runtime) for pattern in record.libraries))
                 found.append(
                     AddOn(
                         name=record.name,
                         distribution=distribution,
                         record=record,
                         host=record.host,
-                        libraries=tuple(files),
+                        libraries=listed_libraries(record, environment),
                     )
                 )
             elif not record and (extension := _unlisted(distribution, system)):
                 found.append(extension)
     return found
+
+
+def listed_libraries(record: PackageRecord, environment: Environment, runtime: str = "*") -> tuple[str, ...]:
+    """Return an add-on's files. `runtime` picks the library of a package that has one for each, as in "cuda128"."""
+    return tuple(find_files(environment, *(pattern.format(runtime=runtime) for pattern in record.libraries)))
 
 
 def compiled_files(distribution: Distribution) -> tuple[str, ...]:

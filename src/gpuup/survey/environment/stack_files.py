@@ -11,13 +11,13 @@ from gpuup.binaries.elf import DamagedError
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import TakenLibrary
 from gpuup.binaries.loader_search import SystemLibraries
-from gpuup.catalog.packages import PackageRecord, package_record, takes_extensions
+from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.startups import Startup, provider_of, startups
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import ByVendor, vendor_record
 from gpuup.support.files import record_rows, text_of
 from gpuup.survey.environment import amd, nvidia
-from gpuup.survey.environment.addons import installed_addons
+from gpuup.survey.environment.addons import AddOn, listed_libraries
 from gpuup.survey.environment.evidence import Extension, RuntimeAnswer, Stack, Xla
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.environment.framework_options import with_refused_options
@@ -31,14 +31,16 @@ _XLA_TOOLS = ByVendor[Callable[..., Xla] | None]({"nvidia": nvidia.xla_tools, "a
 
 
 def read_stack_files(
-    snapshot: Snapshot, frameworks: Collection[Framework] | None, variables: Mapping[str, str]
+    snapshot: Snapshot, frameworks: Collection[Framework] | None, variables: Mapping[str, str], addons: Sequence[AddOn]
 ) -> tuple[Stack, ...]:
     """Return the installed frameworks, or those named. `variables` are all that a program would start with."""
     if (environment := snapshot.environment) is None:
         return ()
     with SystemLibraries(cpu_features=snapshot.host.cpu_features) as system:
         return tuple(
-            _Reader(snapshot, environment, variables, system).read(name)
+            _Reader(snapshot, environment, variables, system).read(
+                name, [addon for addon in addons if addon.host == name]
+            )
             for name in installed_frameworks(environment)
             if frameworks is None or name in frameworks
         )
@@ -58,7 +60,7 @@ class _Reader:
         program = next(filter(system.usable, (environment.python, f"{environment.prefix}/bin/python3")), None)
         self._process = Process(system, program, variables, glibc=snapshot.host.glibc)
 
-    def read(self, framework: Framework) -> Stack:
+    def read(self, framework: Framework, addons: Sequence[AddOn]) -> Stack:
         environment = self._environment
         own = framework_distributions(environment, framework)
         stack = Stack(
@@ -95,7 +97,7 @@ class _Reader:
             with_refused_options(stack, environment, self._variables, self._system),
             hip=self._ask_hip(stack),
             overwritten=len(own) > 1 and _is_overwritten(package_record(framework), own),
-            extensions=tuple(self._extensions(stack)) if imports and takes_extensions(framework) else (),
+            extensions=tuple(self._extensions(stack, addons)) if imports else (),
         )
 
     def _identify(self, framework: Framework) -> tuple[Startup | None, str | None]:
@@ -151,13 +153,14 @@ class _Reader:
         has_gpu = self._snapshot.origin == "live" and any(gpu.vendor == stack.vendor for gpu in self._snapshot.gpus)
         return ask_runtime("hip", library.path, self._variables) if library and has_gpu else None
 
-    def _extensions(self, stack: Stack) -> Iterator[Extension]:
+    def _extensions(self, stack: Stack, addons: Sequence[AddOn]) -> Iterator[Extension]:
         kind = vendor_record(stack.vendor).platform if stack.vendor else "cpu"
         runtime = kind + (self._variables.get("BNB_CUDA_VERSION") or (stack.runtime or "").replace(".", ""))
-        for addon in installed_addons(self._environment, runtime=runtime):
-            if addon.host != stack.framework or (addon.record and not addon.record.libraries):
+        for addon in addons:
+            if addon.record and not addon.record.libraries:
                 continue
-            by_file = [self._process.dlopen(path, thorough=True) for path in addon.libraries]
+            files = listed_libraries(addon.record, self._environment, runtime) if addon.record else addon.libraries
+            by_file = [self._process.dlopen(path, thorough=True) for path in files]
             problems = tuple(problem for found in by_file for problem in found)
             # An unlisted wheel may hold a library for each release of the framework, or for each kind of GPU.
             if not (addon.record or addon.is_built_here or all(by_file)):
@@ -165,9 +168,9 @@ class _Reader:
             yield Extension(
                 name=addon.name,
                 version=addon.distribution.version,
-                files=addon.libraries,
+                files=files,
                 problems=problems,
-                other_string_abi=bool(problems) and self._differs_in_string_abi(stack, addon.libraries[0]),
+                other_string_abi=bool(problems) and self._differs_in_string_abi(stack, files[0]),
             )
 
     def _differs_in_string_abi(self, stack: Stack, path: str) -> bool:

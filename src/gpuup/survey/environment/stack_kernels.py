@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from gpuup.binaries.installed import scan_framework
 from gpuup.binaries.inventory import Inventory
 from gpuup.binaries.scan import scan
 from gpuup.binaries.verdict import judge
@@ -11,20 +10,20 @@ from gpuup.catalog.targets import vendor_of
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import vendor_record
 from gpuup.survey.environment.evidence import Kernels, Stack
+from gpuup.survey.environment.installed_code import InstalledCode
 from gpuup.survey.selection import effective_variables, target_id
 from gpuup.survey.snapshot import Snapshot
 
 
-def framework_kernels(stack: Stack, snapshot: Snapshot, scanned: Inventory | None = None) -> tuple[Kernels, ...]:
-    """`scanned` is what `scan_framework` gave, if the caller has it already."""
+def framework_kernels(stack: Stack, snapshot: Snapshot, code: InstalledCode) -> tuple[Kernels, ...]:
     targets = _targets(stack, snapshot)
     if not targets or snapshot.environment is None:
         return ()
     folders = snapshot.environment.site_packages
     own = [library.path for library in stack.libraries if provider_of(library.name)]
     is_narrow = stack.vendor is not None and vendor_record(stack.vendor).toolkits_lack_targets
-    outside = [path for path in own if is_narrow and not path.startswith(folders)]
-    inventory = scanned if scanned and not outside else scan_framework(folders, stack.framework, also=outside)
+    outside = tuple(path for path in own if is_narrow and not path.startswith(folders))
+    inventory = code.inventory(stack.framework, outside)
     return tuple(judged_kernels(inventory, target, snapshot, stack.framework) for target in targets)
 
 

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -17,6 +17,7 @@ from gpuup.support.files import text_of
 from gpuup.survey.environment import amd, nvidia
 from gpuup.survey.environment.absence import module_off_path
 from gpuup.survey.environment.addon_code import read_addon_code
+from gpuup.survey.environment.addons import AddOn
 from gpuup.survey.environment.assignments import find_assignments
 from gpuup.survey.environment.evidence import Program, Surroundings
 from gpuup.survey.environment.interpreter import installed_frameworks
@@ -40,7 +41,7 @@ _VENDOR_READERS = ByVendor[Callable[[Surroundings, Mapping[str, str]], Surroundi
 )
 
 
-def read_surroundings(snapshot: Snapshot) -> Surroundings:
+def read_surroundings(snapshot: Snapshot, addons: Sequence[AddOn] = ()) -> Surroundings:
     variables = effective_variables(snapshot)
     environment = snapshot.environment
     lacks_driver = any(gpu.runtime_index is None for gpu in snapshot.gpus) and not snapshot.host.wsl
@@ -62,7 +63,7 @@ def read_surroundings(snapshot: Snapshot) -> Surroundings:
         system_migraphx=next(filter(None, (module_off_path(each, snapshot) for each in frameworks())), None),
         uv_project=bool(environment and os.path.isfile(os.path.join(os.path.dirname(environment.prefix), "uv.lock"))),
         missing_settings=missing_settings(snapshot),
-        addons=tuple(read_addon_code(snapshot, variables)),
+        addons=tuple(read_addon_code(addons, snapshot, variables)),
         jupyter_kernels=read_kernels(environment, os.environ) if environment else (),
         kernel_messages=_kernel_messages() if lacks_driver else (),
         module_files=_module_files(modules) if has_modules else None,

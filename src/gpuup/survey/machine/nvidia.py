@@ -17,7 +17,7 @@ from gpuup.survey.snapshot import Snapshot
 if TYPE_CHECKING:
     from gpuup.survey.machine.nvml import NvmlAnswer, NvmlDevice
 
-AskNvml = Callable[[], "NvmlAnswer | None"]
+AskNvml = Callable[[], "NvmlAnswer"]
 
 _PROC = "/proc/driver/nvidia"
 _LIBRARY = "libnvidia-ml.so.1"
