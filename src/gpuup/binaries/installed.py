@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from gpuup.binaries.collector import AlreadyRead
 from gpuup.binaries.inventory import Inventory
-from gpuup.binaries.metadata import installed_metadata, is_framework
+from gpuup.binaries.metadata import installed_metadata, is_framework, record_rows, recorded_files
 from gpuup.binaries.scan import Scanner, Source, is_required_somewhere
 from gpuup.catalog.libraries import library_folder, library_named
 from gpuup.catalog.packages import package_record
@@ -17,7 +17,6 @@ from gpuup.support.text import normalise_name
 
 _MOST_RECORD_BYTES = 64 << 20
 _CONDA_LIBRARY = re.compile(r'"(lib/[^"]{1,500}\.so(?:\.[\d.]+)?)"')
-_BINARY_SUFFIX = re.compile(r'\.(?:so(?:\.[\d.]+)?|kpack|cubin|fatbin)"?,')
 
 
 def scan_framework(
@@ -88,11 +87,7 @@ def _with_dependencies(installed: dict[str, str], framework: Framework) -> list[
 
 def _recorded_binaries(folder: str) -> Iterator[str]:
     """Its libraries and archives, and its folders of per-target files."""
-    record = os.fsdecode(read_start(os.path.join(folder, "RECORD"), _MOST_RECORD_BYTES))
-    # torch records 12,000 files; going through them line by line would take longer than reading its kernels.
-    for found in _BINARY_SUFFIX.finditer(record):
-        name = record[record.rfind("\n", 0, found.start()) + 1 : found.end() - 1].strip('"')
-        yield os.path.normpath(os.path.join(os.path.dirname(folder), name))
-    places = {line.partition(",")[0].rpartition("/")[0] + "/" for line in record.splitlines() if "gfx" in line}
+    yield from recorded_files(folder, r"\.(?:so(?:\.[\d.]+)?|kpack|cubin|fatbin)")
+    places = {path.rpartition("/")[0] + "/" for path, _, _ in record_rows(folder, "gfx")}
     for name in sorted({known[1] for place in places if (known := library_folder(place))}):
         yield os.path.normpath(os.path.join(os.path.dirname(folder), name))

@@ -1,17 +1,21 @@
 """The one reader of distributions' metadata, and what that says about their GPU code."""
 
+import csv
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
 from gpuup.binaries.inventory import PackageFacts, in_order
 from gpuup.catalog.packages import frameworks
 from gpuup.catalog.terms import Framework
-from gpuup.support.files import read_start
+from gpuup.support.files import read_start, text_of
 from gpuup.support.text import normalise_name, project_in
 
 MAX_METADATA_BYTES = 1 << 20
+_MAX_RECORD_BYTES = 256 << 20
 
 _FIELD = re.compile(r"^(Name|Version|Requires-Dist|Provides-Extra):[ \t]*(.*)", re.MULTILINE | re.IGNORECASE)
 _CUDA_RUNTIME = re.compile(r"(?:cuda-toolkit|nvidia-cuda-runtime)(?:-cu\d\d)?(?:\[[^]]*\])? ?\(?==(\d\d\.\d{1,2})\b")
@@ -63,6 +67,28 @@ def installed_metadata(location: str) -> Metadata:
     name = "METADATA" if location.endswith(".dist-info") else "PKG-INFO"
     path = os.path.join(location, name) if os.path.isdir(location) else location
     return read_metadata(read_start(path, MAX_METADATA_BYTES))
+
+
+def record_text(location: str | os.PathLike[str]) -> str:
+    """Return the RECORD of a .dist-info folder, which is empty if it cannot be read."""
+    return text_of(f"{location}/RECORD", _MAX_RECORD_BYTES)
+
+
+def record_rows(location: str | os.PathLike[str], holding: str = "") -> Iterator[tuple[str, str, str]]:
+    """Yield the path, digest and size of each recorded file, as far as the RECORD can be read.
+
+    Only lines that match the pattern `holding` are parsed, since torch alone has 12,000.
+    """
+    with suppress(csv.Error):
+        for path, *rest in csv.reader(filter(re.compile(holding or ".").search, record_text(location).splitlines())):
+            if len(rest) in (1, 2):
+                yield path, rest[0], "".join(rest[1:])
+
+
+def recorded_files(location: str | os.PathLike[str], ending: str) -> list[str]:
+    """Return the full paths of the recorded files whose names end in a match of this pattern."""
+    paths = (path for path, _, _ in record_rows(location, f'(?:{ending})"?,'))
+    return [os.path.normpath(os.path.join(os.path.dirname(location), path)) for path in paths]
 
 
 def is_framework(distribution: str, framework: Framework | None = None) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from packaging.requirements import Requirement
 
+from gpuup.binaries.metadata import record_text
 from gpuup.binaries.scan import scan
 from gpuup.binaries.verdict import judge, units_of
 from gpuup.catalog.packages import Compilation, frameworks
@@ -22,7 +23,6 @@ from gpuup.steps.step import Context
 from gpuup.steps.uv import run_uv, uninstall
 from gpuup.support.dialog import Task
 from gpuup.support.errors import GpuupError
-from gpuup.support.files import text_of
 from gpuup.support.text import normalise_name
 from gpuup.survey.environment.addons import compiled_files
 from gpuup.survey.environment.distributions import all_distributions
@@ -118,7 +118,7 @@ def _key(source: Source, goal: ExtensionGoal, site: Site) -> object:
 
 
 def _files_digest(distribution: Distribution) -> str:
-    lines = text_of(f"{distribution.location}/RECORD", 16 << 20).splitlines()
+    lines = record_text(distribution.location).splitlines()
     return digest_of(sorted(line for line in lines if ".so," in line))
 
 

@@ -10,13 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpuup.binaries.metadata import record_rows
 from gpuup.catalog.packages import frameworks
 from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.install.graph import reachable
 from gpuup.install.lockfile import LOCK_NAME, Locked, location, read_lock_if_any
 from gpuup.planner.clashes import conflicts
 from gpuup.steps.packages import describe_changes
-from gpuup.support.files import record_rows
 from gpuup.support.text import matches
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.project.requirements import UserRequirements, name_of

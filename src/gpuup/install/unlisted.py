@@ -1,7 +1,6 @@
 """Judges the GPU packages that the catalog lacks, by their binaries: their kernels and the libraries that they need."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from gpuup.binaries.dynamic import Dynamic
 from gpuup.binaries.elf import DamagedError, open_elf
+from gpuup.binaries.metadata import recorded_files
 from gpuup.binaries.verdict import judge
 from gpuup.catalog.packages import frameworks, package_including
 from gpuup.catalog.startups import Provider, provider_of
@@ -22,7 +22,6 @@ from gpuup.install.lockfile import Locked, file_name, is_remote, location
 from gpuup.install.resolve import Resolution
 from gpuup.install.served import host_build, served_by
 from gpuup.planner.plan import GpuPackage, Plan
-from gpuup.support.files import record_rows
 from gpuup.support.text import matches, normalise_name
 from gpuup.survey.project.requirements import name_of
 
@@ -153,7 +152,4 @@ def _needed_by(path: str) -> tuple[str, ...]:
 def _libraries_of(name: str, site_packages: Path) -> Iterator[str]:
     for record in site_packages.glob("*.dist-info/RECORD"):
         if normalise_name(record.parent.name.partition("-")[0]) == name:
-            paths = (path for path, _, _ in record_rows(record.parent))
-            yield from (
-                str(site_packages / path) for path in paths if re.search(r"\.(?:so(?:\.\d+)*|cubin|hsaco)$", path)
-            )
+            yield from recorded_files(record.parent, r"\.(?:so(?:\.\d+)*|cubin|hsaco)")

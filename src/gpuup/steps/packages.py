@@ -1,7 +1,6 @@
 """Reads which files each package of an environment owns, from pip's and conda's records. No interpreter is needed."""
 
 import base64
-import csv
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,11 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from gpuup.binaries.metadata import record_rows
 from gpuup.steps.trees import STATE_FOLDER, files_under
 from gpuup.support.files import text_of
 from gpuup.support.text import normalise_name
-
-_LARGEST_RECORD = 256 << 20
 
 
 class RecordedPackage(Struct, frozen=True, kw_only=True):
@@ -96,11 +94,10 @@ def _wheel_package(site: str, folder: Path, metadata: list[str], *, with_files: 
     name, _, version = folder.stem.partition("-")
     # An installer removes this folder whole, and a killed one leaves it without its record.
     files: dict[str, str | None] = dict.fromkeys(metadata)
-    listing = text_of(f"{folder}/RECORD", _LARGEST_RECORD) if with_files else ""
-    with suppress(csv.Error):
-        for row in csv.reader(listing.splitlines()):
-            if len(row) > 1 and is_inside(path := os.path.normpath(os.path.join(site, row[0]))):
-                files[path] = _hexadecimal(row[1])
+    if with_files:
+        for listed, digest, _ in record_rows(folder):
+            if is_inside(path := os.path.normpath(os.path.join(site, listed))):
+                files[path] = _hexadecimal(digest)
     record = f"{site}/{folder.name}/RECORD"
     return RecordedPackage(
         name=normalise_name(name),

@@ -1,6 +1,5 @@
 """Reads files as people save them, and writes files so that a crash never leaves half of one."""
 
-import csv
 import json
 import os
 from contextlib import suppress
@@ -11,7 +10,6 @@ from gpuup.support.errors import InputError
 from gpuup.support.text import format_size
 
 MAX_TEXT_BYTES = 32 << 20
-_MAX_RECORD_BYTES = 64 << 20
 
 
 def read_text(path: Path, what: str, *, limit: int = MAX_TEXT_BYTES) -> str:
@@ -46,14 +44,6 @@ def read_start(path: str, limit: int) -> bytes:
 def text_of(path: str, limit: int = 1 << 18) -> str:
     """`read_start`, as text."""
     return read_start(path, limit).decode(errors="replace")
-
-
-def record_rows(folder: str | os.PathLike[str]) -> list[list[str]]:
-    """Return the path, digest and size of each file in the RECORD of this .dist-info folder, or none if unreadable."""
-    try:
-        return [row for row in csv.reader(text_of(f"{folder}/RECORD", _MAX_RECORD_BYTES).splitlines()) if len(row) == 3]
-    except csv.Error:
-        return []
 
 
 def list_folder(folder: str | os.PathLike[str]) -> list[str]:

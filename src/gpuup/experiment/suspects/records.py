@@ -7,7 +7,8 @@ import re
 
 from msgspec import Struct
 
-from gpuup.support.files import record_rows, text_of
+from gpuup.binaries.metadata import record_rows
+from gpuup.support.files import text_of
 from gpuup.survey.environment.facts import Distribution
 
 # Installers rewrite scripts and metadata, and bytecode comes and goes.

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuup.binaries.metadata import record_text
 from gpuup.catalog.packages import package_called
 from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.install.graph import reachable
 from gpuup.steps.marks import status_of
 from gpuup.support import stored
 from gpuup.support.errors import InputError
-from gpuup.support.files import text_of
 from gpuup.support.folders import state_folder
 from gpuup.support.text import in_words, project_in
 from gpuup.survey.environment.facts import Distribution, Environment
@@ -27,7 +27,6 @@ from gpuup.verification.verdict import Verdict, verdict_of
 
 _VERSION = 1
 _KEPT = 6  # An undo brings back what an earlier proof was made with.
-_MOST_RECORD_BYTES = 16 << 20
 _TOP_FOLDER = re.compile(r"^(\w+)[/.]", re.MULTILINE)
 _NOT_MODULES = {"__pycache__", "tests", "test", "docs", "examples"}
 
@@ -139,7 +138,7 @@ def _bearing_on(name: str, environment: Environment) -> dict[str, str]:
     They are what it may import, the vendors' libraries, and whatever shares a folder with those or runs at start-up.
     """
     installed = {found.name: found for found in environment.distributions}
-    records = {each: text_of(f"{found.location}/RECORD", _MOST_RECORD_BYTES) for each, found in installed.items()}
+    records = {each: record_text(found.location) for each, found in installed.items()}
 
     def needs(each: str) -> list[str]:
         lines = installed[each].requires if each in installed else ()

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuup.binaries.loader_search import SystemLibraries
+from gpuup.binaries.metadata import recorded_files
 from gpuup.binaries.scan import scan
 from gpuup.catalog.packages import PackageRecord, Way, frameworks, package_including, package_provided_by
 from gpuup.catalog.targets import all_match, base_target, target_version
@@ -23,7 +24,6 @@ from gpuup.survey.environment.startup import find_files
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.snapshot import Snapshot
 
-_RECORDED_LIBRARY = re.compile(r'^"?([^,"\n]+\.so)"?,', re.MULTILINE)
 _GPU_BUILD = re.compile(
     r"^[^#\n]*(?:CUDAExtension\s*[(\n]|(?:enable_language|project)\s*\([^)]*\b(?:CUDA|HIP)\b)", re.M
 )
@@ -83,9 +83,7 @@ def listed_libraries(record: PackageRecord, environment: Environment, runtime: s
 
 def compiled_files(distribution: Distribution) -> tuple[str, ...]:
     """Return the distribution's shared libraries, with those that an editable install left in its source folder."""
-    record = text_of(os.path.join(distribution.location, "RECORD"), 16 << 20)
-    recorded = _RECORDED_LIBRARY.findall("\n".join(line for line in record.split("\n") if ".so" in line))
-    files = [os.path.join(os.path.dirname(distribution.location), name) for name in recorded]
+    files = recorded_files(distribution.location, r"\.so")
     origin = _origin(distribution)
     if origin.dir_info and origin.dir_info.editable and os.path.isfile(f"{_path_of(origin)}/setup.py"):
         # The folder may also hold what was built for other Pythons.

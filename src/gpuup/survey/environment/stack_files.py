@@ -11,11 +11,12 @@ from gpuup.binaries.elf import DamagedError
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import TakenLibrary
 from gpuup.binaries.loader_search import SystemLibraries
+from gpuup.binaries.metadata import record_rows
 from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.startups import Startup, provider_of, startups
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import ByVendor, vendor_record
-from gpuup.support.files import record_rows, text_of
+from gpuup.support.files import text_of
 from gpuup.survey.environment import amd, nvidia
 from gpuup.survey.environment.addons import AddOn, listed_libraries
 from gpuup.survey.environment.evidence import Extension, RuntimeAnswer, Stack, Xla
