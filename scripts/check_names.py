@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if shared code compares a vendor's or a framework's name, or keeps a plain dictionary of vendors.
+"""Fails if shared code compares a vendor's or a framework's name, or keeps a table that could lack a vendor.
 
 What differs by vendor or framework belongs in the catalog, or in a module that is named after it and picked by one
 table. A line that cannot follow this rule ends in `# names: REASON`, and only a few may.
@@ -20,16 +20,20 @@ EXCEPTION_MARK = "# names: "
 _COMPARING_METHODS = ("startswith", "endswith")
 
 
-def reserved_names() -> set[str]:
-    """Return the names of the vendors with their platforms and drivers, and the frameworks with their interfaces."""
-    names = {name for vendor in vendors() for name in (vendor.name, vendor.platform, *vendor.kernel_drivers)}
-    return names | {name for package in frameworks() for name in (package.name, *package.interfaces)}
+def foreign_names(path: str) -> set[str]:
+    """Return the names of the vendors and frameworks that this module is not named after.
+
+    A vendor's names include its platform and drivers, and a framework's its interfaces.
+    """
+    owners = [{vendor.name, vendor.platform, *vendor.kernel_drivers} for vendor in vendors()]
+    owners += [{package.name, *package.interfaces} for package in frameworks()]
+    return {name for names in owners if names.isdisjoint(re.split(r"[/_.]", path)) for name in names}
 
 
 def compared_names(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
     """Yield the line and the name of each comparison with one of `names`, also through a module's constant.
 
-    A prefix such as "nvidia-" counts as the name.
+    A prefix such as "nvidia-" or "CUDA_" counts as the name.
     """
     tree = ast.parse(source)
     constants = {
@@ -44,7 +48,7 @@ def compared_names(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
         if isinstance(node, ast.Name) and node.id in constants:
             yield from literals(constants[node.id])
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value.strip("-_")
+            yield node.value.strip("-_").lower()
         elif isinstance(node, ast.Tuple | ast.List | ast.Set):
             for element in node.elts:
                 yield from literals(element)
@@ -66,6 +70,26 @@ def plain_tables(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
                 yield node.lineno, keys[0]
 
 
+def partial_tables(source: str, names: set[str]) -> Iterator[tuple[int, str]]:
+    """Yield the line of each dictionary that has several of `names` as keys, with each name that it lacks."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Dict):
+            keys = {key.value for key in node.keys if isinstance(key, ast.Constant)}
+            if len(keys & names) > 1:
+                yield from ((node.lineno, name) for name in sorted(names - keys))
+
+
+def _faults_in(path: Path) -> Iterator[tuple[int, str]]:
+    source, makers = path.read_text(), {vendor.name for vendor in vendors()}
+    for line, name in compared_names(source, foreign_names(str(path.relative_to(SOURCE)))):
+        yield line, f"compares {name!r}"
+    if SOURCE / "probes" in path.parents:  # They cannot import ByVendor.
+        for names in (makers, {vendor.platform for vendor in vendors()}):
+            yield from ((line, f"the table lacks {name!r}") for line, name in partial_tables(source, names))
+    else:
+        yield from ((line, f"the table with {name!r} is no ByVendor") for line, name in plain_tables(source, makers))
+
+
 def _operands(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.Compare):
         return [node.left, *node.comparators]
@@ -77,18 +101,11 @@ def _operands(node: ast.AST) -> list[ast.expr]:
 
 
 def main() -> int:
-    names = reserved_names()
     faults, exceptions = [], []
     for path in sorted(SOURCE.rglob("*.py")):
-        if names & set(re.split(r"[/_.]", str(path.relative_to(SOURCE)))):
-            continue
-        source = path.read_text()
-        found = {(line, f"compares {name!r}") for line, name in compared_names(source, names)}
-        if SOURCE / "probes" not in path.parents:  # They cannot import ByVendor.
-            tables = plain_tables(source, {vendor.name for vendor in vendors()})
-            found |= {(line, f"the table with {name!r} is no ByVendor") for line, name in tables}
-        for line, fault in sorted(found):
-            is_excepted = EXCEPTION_MARK in source.splitlines()[line - 1]
+        # Several names on one line are one fault.
+        for line, fault in dict(sorted(_faults_in(path))).items():
+            is_excepted = EXCEPTION_MARK in path.read_text().splitlines()[line - 1]
             (exceptions if is_excepted else faults).append(f"{path.relative_to(SOURCE)}:{line}: {fault}")
     if len(exceptions) > MOST_EXCEPTIONS:
         faults += [f"{exception}, and at most {MOST_EXCEPTIONS} exceptions are allowed" for exception in exceptions]

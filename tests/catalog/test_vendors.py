@@ -10,7 +10,7 @@ from gpuup.catalog.loading import DATA_FOLDER
 from gpuup.catalog.packages import packages
 from gpuup.catalog.vendors import ByVendor, vendors
 from gpuup.support.errors import GpuupError
-from scripts.check_names import compared_names, plain_tables
+from scripts.check_names import compared_names, foreign_names, partial_tables, plain_tables
 
 
 def test_every_layers_table_handles_every_vendor():
@@ -39,6 +39,7 @@ def test_a_vendor_that_a_table_lacks_is_an_error():
         'a in ("x", "amd")',
         'B = {"amd"}\na in B',
         'a.startswith("amd")',
+        '"AMD" in a',
         'match a:\n case "amd": pass',
     ],
 )
@@ -57,6 +58,16 @@ def test_the_check_of_names_finds_a_comparison(source):
 )
 def test_the_check_of_names_finds_a_table_that_could_lack_a_vendor_unnoticed(source, found):
     assert list(plain_tables(source, {"amd", "intel"})) == found
+
+
+def test_a_module_may_compare_only_the_names_of_what_it_is_named_after():
+    assert {"amd", "rocm", "nvidia", "torch"} & foreign_names("doctor/checks/amd/driver.py") == {"nvidia", "torch"}
+    assert {"amd", "torch", "libtorch"} & foreign_names("verification/libtorch.py") == {"amd"}
+
+
+def test_the_check_of_names_finds_a_probes_table_that_lacks_a_vendor():
+    assert list(partial_tables('{"amd": 1, "intel": 2}', {"amd", "intel", "nvidia"})) == [(1, "nvidia")]
+    assert list(partial_tables('{"amd": 1, "intel": 2}', {"amd", "intel"})) == []
 
 
 def test_an_extension_entry_of_a_users_file_becomes_a_package(tmp_path):

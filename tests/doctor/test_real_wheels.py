@@ -18,22 +18,22 @@ from tests.doctor.elf_files import fake_libcuda, library
 from tests.helpers.gpu_code import fatbin
 from tests.helpers.gpu_faults import FAULTS, stage
 from tests.helpers.machines import machine
-from tests.helpers.real_parts import REAL_CACHE, real_environment, require
+from tests.helpers.real_parts import REAL_CACHE, real_environment
+from tests.helpers.simulator import on_simulated
 
 pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture(scope="module")
-def rocm_env(shared):
+def rocm_env():
     packages = ("jax==0.10.2", "jax-rocm7-plugin==0.10.2", "jax-rocm7-pjrt==0.10.2", "onnxruntime-migraphx==1.27.1")
     return real_environment(REAL_CACHE / "rocm", packages)
 
 
 @pytest.fixture
-def on_amd(gpuup, shared):
+def on_amd(gpuup):
     def errors(targets, *arguments, inside=(), **variables):
-        require("bwrap", "gcc")
-        prefix = (shared / "tools/fake-amd/fake-amd", *targets.split(), "--", *inside)
+        prefix = (*on_simulated(*targets.split()), *inside)
         ran = gpuup("doctor", "--json", *arguments, prefix=prefix, env=variables)
         return [found["id"] for found in ran.json["findings"] if found["severity"] == "error"]
 

@@ -8,8 +8,9 @@ from unittest.mock import Mock
 import pytest
 from msgspec import structs
 
-from gpuup.catalog.gpu_names import is_unserved, parse_gpu
+from gpuup.catalog.gpu_names import find_model, is_unserved, parse_gpu
 from gpuup.doctor.diagnose import diagnose
+from gpuup.probes.distributed import join
 from gpuup.survey.environment.evidence import RuntimeAnswer, Stack, Surroundings
 from gpuup.survey.machine.runtimes import ask_runtime
 from gpuup.survey.selection import select_gpus, variables_for
@@ -155,6 +156,41 @@ def test_doctor_asks_for_the_xpu_build_only_where_one_exists():
     assert causes(machine("Arc A770"), stacks=(cuda_torch,)) == ["torch-cpu-only-build"]
     assert causes(machine("Arc A770"), stacks=(cpu_stack("torch"),)) == ["torch-cpu-only-build"]
     assert causes(machine("Arc A770"), stacks=(cpu_stack("tensorflow"),)) == []
+
+
+def test_doctor_offers_the_cpu_for_a_framework_with_no_xpu_build():
+    cuda_jax = Stack(framework="jax", package="jax", version="0.10.2", build="jax-cuda", vendor="nvidia")
+    [found] = diagnose(structs.replace(machine("Arc A770"), stacks=(cuda_jax,)), areas=("builds",))
+    assert (found.commands, found.remedies) == (("gpuup install jax --cpu",), ())
+
+
+def test_doctor_shows_the_caution(here):
+    assert (
+        "never been run on an Intel GPU" in here("doctor", "--for-gpu", "Arc A770", "--python", sys.executable).stdout
+    )
+    assert "Intel" not in here("doctor", "--for-gpu", "RTX 3090", "--python", sys.executable).stdout
+
+
+def test_the_ranks_refuse_a_stand_in_torch_for_xpu(monkeypatch):
+    torch = Mock(**{"version.xpu": "20250301"})
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setitem(sys.modules, "torch.distributed", torch.distributed)
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    with pytest.raises(RuntimeError, match="cannot join Intel's"):
+        join(on_gpu=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "target"),
+    [
+        ("Intel(R) Core(TM) Ultra 7 155H", "mtl-h"),
+        ("Core Ultra 7 258V", "lnl-m"),
+        ("Core Ultra 9 285H, GeForce RTX 5070 Ti", "sm_120"),
+        ("Core Ultra 9 285HX", None),
+    ],
+)
+def test_a_processor_names_its_graphics(text, target):
+    assert getattr(find_model(text), "target", None) == target
 
 
 def test_host_plans_the_kernel_and_the_runtime():

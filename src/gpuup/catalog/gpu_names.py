@@ -40,7 +40,7 @@ def parse_gpu(text: str) -> Model:
     """Like `find_model`, with an error that suggests names."""
     if model := find_model(text):
         return model
-    hint = "Give a product (RX 6800, RTX 3090), a target (gfx1030, sm_86) or a compute capability (8.6)."
+    hint = "Give a product (RX 6800, RTX 3090, Arc 140V), a target (gfx1030, sm_86) or a compute capability (8.6)."
     shown = repr(text[:60])
     if matches := _matches(text):
         choices = in_words([f"{model.name} ({model.target})" for model in matches[:5]], "or")

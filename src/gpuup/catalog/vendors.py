@@ -1,5 +1,6 @@
 """The makers of GPUs, and the table by which a layer picks its code for one."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Annotated, TypeVar
 
@@ -54,7 +55,7 @@ class ByVendor(dict[Vendor, T]):
     def __missing__(self, vendor: Vendor) -> T:
         raise GpuupError(
             f"this part of gpuup has no code for GPUs made by {vendor_record(vendor).title}",
-            hint="A vendor from a catalog file can be described with --for-gpu and planned for.",
+            hint="A catalog file is enough to plan ready-made wheels for a new vendor. All else needs code in gpuup.",
             code="vendor-not-handled",
         )
 
@@ -70,6 +71,11 @@ def vendor_record(name: Vendor) -> VendorRecord:
         if vendor.name == name:
             return vendor
     raise InputError(f"the catalog has no vendor called {name!r}", hint="Add a [[vendors]] entry to a catalog file.")
+
+
+def cautions_for(names: Iterable[Vendor]) -> list[str]:
+    """Return what must be said wherever these vendors' GPUs are shown."""
+    return [caution for name in dict.fromkeys(names) if (caution := vendor_record(name).caution)]
 
 
 def vendor_of_platform(platform: str) -> VendorRecord | None:

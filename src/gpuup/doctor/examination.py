@@ -11,7 +11,7 @@ from gpuup.catalog.terms import Framework
 from gpuup.process.together import in_background
 from gpuup.support.errors import InputError
 from gpuup.survey.environment.facts import Environment, EnvironmentChoice
-from gpuup.survey.machine.runtimes import CudaQuestion
+from gpuup.survey.machine.cuda import CudaQuestion
 from gpuup.survey.snapshot import MachineChoice, Snapshot
 
 if TYPE_CHECKING:

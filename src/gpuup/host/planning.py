@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from gpuup.catalog.vendors import ByVendor, vendor_record
+from gpuup.catalog.vendors import ByVendor, cautions_for
 from gpuup.host import amd, intel, nvidia
 from gpuup.host.access import plan_access
 from gpuup.host.distribution import find_system
@@ -43,7 +43,7 @@ def plan_host(snapshot: Snapshot, facts: HostFacts, order: HostOrder) -> HostPla
     plan_access(draft, gpus)
     for part, own in parts:
         part.plan_software(draft, own)
-    for caution in filter(None, (vendor_record(gpu.vendor).caution for gpu in gpus)):
+    for caution in cautions_for(gpu.vendor for gpu in gpus):
         draft.say("note", caution)
     name = host.distribution_name or host.distribution or "an unknown distribution"
     if system and not is_exact and draft.steps:

@@ -15,6 +15,13 @@ def arrive(place: str) -> None:
     Channel().send("rank-arrival", rank=int(os.environ["RANK"]), text=place)
 
 
+def refuse_xpu() -> None:
+    import torch
+
+    if getattr(torch.version, "xpu", None):
+        raise RuntimeError("gpuup joins GPUs through NCCL or RCCL, and so cannot join Intel's")
+
+
 def join(on_gpu: bool) -> Any:
     """Form the process group, over NCCL or RCCL on GPUs and over gloo on CPUs. Return this rank's device."""
     import torch
@@ -22,6 +29,7 @@ def join(on_gpu: bool) -> Any:
 
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
     if on_gpu:
+        refuse_xpu()
         if not torch.distributed.is_nccl_available():
             raise RuntimeError("this build of PyTorch has neither NCCL nor RCCL, through which gpuup joins GPUs")
         torch.cuda.set_device(device)

@@ -1,4 +1,4 @@
-"""usage: runtime.py cuda|hip|xpu LIBRARY
+"""usage: runtime.py cuda|rocm|xpu LIBRARY
 
 Initialises a GPU runtime and sends what it answers. It creates no context, so it takes no GPU memory.
 """
@@ -69,7 +69,7 @@ def main(kind: str, name: str) -> None:
     try:
         library = ctypes.CDLL(name)
         say("library", loaded_file(library))
-        {"cuda": ask_cuda, "hip": ask_hip, "xpu": ask_level_zero}[kind](library)
+        {"cuda": ask_cuda, "rocm": ask_hip, "xpu": ask_level_zero}[kind](library)
     except (OSError, AttributeError) as error:
         say("failure", str(error))
     os._exit(0)  # the runtimes' own clean-up is slow

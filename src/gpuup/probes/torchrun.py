@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any
 
 from .channel import MARK, describe
-from .distributed import STORE_VARIABLE
+from .distributed import STORE_VARIABLE, refuse_xpu
 
 
 def send(event: str, **fields: Any) -> None:
@@ -52,6 +52,7 @@ def start(ranks: int, options: list[str], probe: list[str]) -> None:
         raise RuntimeError(f"PyTorch {torch.__version__} has no torchrun; it takes 1.10 or later, built with it")
     ranks = ranks or torch.cuda.device_count()
     if not ranks:
+        refuse_xpu()
         raise RuntimeError("PyTorch sees no GPU")
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError

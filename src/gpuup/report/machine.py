@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from gpuup.catalog.vendors import vendor_of_platform, vendor_record, visibility_variables
+from gpuup.catalog.vendors import cautions_for, vendor_of_platform, vendor_record, visibility_variables
 from gpuup.report.page import Page
 from gpuup.support.text import count, format_size
 from gpuup.survey.machine.facts import Gpu, Network
@@ -74,8 +74,7 @@ def _gpu_lines(snapshot: Snapshot, shown: Sequence[Gpu], verbose: bool) -> Itera
         if (posed := effective_target(gpu, snapshot.variables)) != gpu.target:
             yield "", f"poses as {posed}"
     yield from (("graphics", f"{name}: not served") for name in snapshot.unserved_gpus)
-    cautions = dict.fromkeys(vendor_record(gpu.vendor).caution for gpu in shown)
-    yield from (("note", caution) for caution in cautions if caution)
+    yield from (("note", caution) for caution in cautions_for(gpu.vendor for gpu in shown))
 
 
 def _headline(gpus: Sequence[Gpu]) -> str:

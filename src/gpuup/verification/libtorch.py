@@ -5,10 +5,11 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpuup.catalog.vendors import ByVendor, vendor_record
 from gpuup.process.probe import PROBES_FOLDER
 from gpuup.process.run import run
 from gpuup.support.dialog import Dialog
@@ -17,14 +18,17 @@ from gpuup.support.files import read_text
 from gpuup.support.text import version_numbers
 from gpuup.survey.environment.activation import with_settings
 from gpuup.survey.environment.facts import Environment
-from gpuup.survey.machine.facts import Toolkit
-from gpuup.survey.selection import effective_target, effective_variables, select_gpus
 from gpuup.survey.snapshot import Snapshot
+from gpuup.verification import libtorch_amd, libtorch_nvidia
 from gpuup.verification.judge import last_output
 
 NAME = "libtorch"
 _CONFIG = Path("share/cmake/Torch/TorchConfig.cmake")
 _BUILD_SECONDS = 900
+# A PATH among these variables is a folder to add to the user's.
+_TOOLKIT_VARIABLES = ByVendor[Callable[..., dict[str, str]] | None](
+    {"nvidia": libtorch_nvidia.build_variables, "amd": libtorch_amd.build_variables, "intel": None}
+)
 _NO_TOOLKIT = re.compile(r"cannot\s+find\s+the\s+CUDA|No CMAKE_CUDA_COMPILER|Failed to find nvcc")
 
 
@@ -61,7 +65,7 @@ def built_program(
     with tempfile.TemporaryDirectory(prefix="gpuup-libtorch-") as folder:
         configure = [cmake, "-S", str(PROBES_FOLDER / "verify" / "libtorch"), "-B", folder]
         configure += [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DTorch_DIR={(prefix / _CONFIG).parent}"]
-        configure += [f"-DLIBTORCH_CXX_STANDARD={_cxx_standard(prefix)}", *_bundled_libraries(prefix)]
+        configure += [f"-DLIBTORCH_CXX_STANDARD={_cxx_standard(prefix)}", *libtorch_nvidia.bundled_libraries(prefix)]
         if not shutil.which("make", path=variables["PATH"]) and shutil.which("ninja", path=variables["PATH"]):
             configure += ["-GNinja"]
         with dialog.task("Building a C++ program against libtorch"):
@@ -90,47 +94,18 @@ def _cxx_standard(prefix: Path) -> int:
     return max(map(int, standards), default=17)
 
 
-def _bundled_libraries(prefix: Path) -> list[str]:
-    """A toolkit that holds only the compiler lacks NVRTC, which CMake links. The wheel comes with its own."""
-    found = [*prefix.glob("lib/libnvrtc*.so.*"), *prefix.parent.glob("nvidia/*/lib/libnvrtc.so.*")]
-    major = _cuda_major(prefix)
-    matching = [path for path in found if "builtins" not in path.name and f".so.{major}" in path.name]
-    return [f"-DCUDA_nvrtc_LIBRARY={path}" for path in matching[:1]]
-
-
-def _cuda_major(prefix: Path) -> int | None:
-    """The wheel says it in version.py, and the zip in build-version."""
-    for path in filter(os.path.isfile, (prefix / "version.py", prefix / "build-version")):
-        if found := re.search(r"\+cu(\d\d)|^cuda\b.*= '(\d\d)", read_text(path, "libtorch's version"), re.MULTILINE):
-            return int(found[1] or found[2])
-    return None
-
-
 def _build_variables(prefix: Path, snapshot: Snapshot, variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables with the places of the toolkits, where the user has not said."""
     path = [variables.get("PATH", os.defpath)]
-    defaults = {}
-    if environment := snapshot.environment:
-        path.append(os.path.join(environment.prefix, "bin"))
-        sdks = (os.path.join(folder, "_rocm_sdk_devel") for folder in environment.site_packages)
-        if sdk := next(filter(os.path.isdir, sdks), None):
-            defaults["ROCM_PATH"] = sdk
+    if snapshot.environment:
+        path.append(os.path.join(snapshot.environment.prefix, "bin"))
     toolkits = snapshot.toolkits if snapshot.origin == "live" else ()
     newest_first = sorted(toolkits, key=lambda found: version_numbers(found.version or ""), reverse=True)
-    if rocm := next((toolkit.path for toolkit in newest_first if toolkit.kind == "rocm"), None):
-        defaults.setdefault("ROCM_PATH", rocm)
-        path.append(os.path.join(rocm, "bin"))
-    if cuda := variables.get("CUDA_PATH") or variables.get("CUDA_HOME") or _cuda_toolkit(newest_first, prefix):
-        defaults |= {"CUDA_PATH": cuda, "CUDACXX": os.path.join(cuda, "bin", "nvcc")}
-    amd = [gpu for gpu in select_gpus(snapshot) if gpu.vendor == "amd"]
-    if targets := sorted({effective_target(gpu, effective_variables(snapshot)) or "" for gpu in amd} - {""}):
-        defaults["PYTORCH_ROCM_ARCH"] = ";".join(targets)
+    defaults: dict[str, str] = {}
+    # A libtorch needs its vendor's toolkit even on a machine with no such GPU.
+    for vendor, build_variables in _TOOLKIT_VARIABLES.items():
+        own = [toolkit for toolkit in newest_first if toolkit.kind == vendor_record(vendor).platform]
+        defaults |= build_variables(prefix, snapshot, own, variables) if build_variables else {}
+        if folder := defaults.pop("PATH", None):
+            path.append(folder)
     return {**defaults, **with_settings(snapshot.environment, variables), "PATH": os.pathsep.join(path)}
-
-
-def _cuda_toolkit(toolkits: Sequence[Toolkit], prefix: Path) -> str | None:
-    """Return the first toolkit of libtorch's own major version, else the first."""
-    usable = [found for found in toolkits if found.kind == "cuda" and os.path.isfile(Path(found.path, "bin", "nvcc"))]
-    major = _cuda_major(prefix)
-    usable.sort(key=lambda found: version_numbers(found.version or "")[:1] != (major,))
-    return usable[0].path if usable else None

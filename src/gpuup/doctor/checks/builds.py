@@ -73,9 +73,19 @@ def wrong_vendor(case: Case) -> Iterator[Finding]:
             f"{stack.title} is a {vendor_record(stack.vendor).platform_title} build, and cannot use the {named(gpu)}",
             f"This machine has no {vendor_record(stack.vendor).title} GPU.",
             "A plain `pip install` gives that build." if case.startup(stack).is_default_build else "",
-            fix=replan(case, [stack.framework], f"Install the {vendor_record(gpu.vendor).platform_title} build:"),
+            fix=_build_for(case, stack, gpu),
             stacks=[stack],
         )
+
+
+def _build_for(case: Case, stack: Stack, gpu: Gpu) -> Fix:
+    maker = vendor_record(gpu.vendor)
+    if any(build.vendor == gpu.vendor for build in builds(stack.framework)):
+        return replan(case, [stack.framework], f"Install the {maker.platform_title} build:")
+    return Fix(
+        f"There is no build of {stack.framework} for {maker.title} GPUs. To use the CPU on purpose:",
+        (gpuup_command(case, "install", stack.framework, "--cpu"),),
+    )
 
 
 def cpu_build(case: Case) -> Iterator[Finding]:

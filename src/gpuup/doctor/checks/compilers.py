@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.terms import Severity
+from gpuup.catalog.vendors import vendors
 from gpuup.doctor.case import Case, Checks, finding, listed
 from gpuup.doctor.fixes import as_root, correct_or_unset, setting, system_install
 from gpuup.support.text import version_numbers
@@ -17,17 +18,21 @@ def build_severity(case: Case) -> Severity:
 def variable_leads_nowhere(case: Case) -> Iterator[Finding]:
     for name in (name for name in case.around.absent_paths if name != "XLA_FLAGS"):
         is_toolkit = name.endswith(("_HOME", "_PATH", "_ROOT")) and name != "TRITON_PTXAS_PATH"
-        cause = (
-            ("cuda-toolkit-missing" if "CUDA" in name else "hip-compiler-missing") if is_toolkit else "compiler-missing"
-        )
         breaks_triton = name in ("CC", "TRITON_PTXAS_PATH") and _compiles_as_it_runs(case)
         yield finding(
-            cause,
+            _cause_for_toolkit(name) if is_toolkit else "compiler-missing",
             f"{setting(case, name)} names a {'folder' if is_toolkit else 'program'} that does not exist",
             "torch.compile will fail." if breaks_triton else "",
             fix=correct_or_unset(case, name),
             severity="warning" if breaks_triton and case.purpose != "build" else build_severity(case),
         )
+
+
+def _cause_for_toolkit(variable: str) -> str:
+    """Return the cause of the vendor whose platform or language starts this variable's name."""
+    stem = variable.partition("_")[0]
+    owners = (vendor for vendor in vendors() if stem in (vendor.platform.upper(), vendor.cmake_language))
+    return next((vendor.causes.get("compiler_missing") for vendor in owners), None) or "compiler-missing"
 
 
 def no_c_compiler(case: Case) -> Iterator[Finding]:

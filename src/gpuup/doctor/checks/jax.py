@@ -37,7 +37,7 @@ def _judge_platforms(case: Case, stack: Stack, name: str, platforms: list[str]) 
         known.add("tpu")
     fix = change_variables(case, {name: None})
     # JAX passes over CUDA, and only CUDA, where it sees no device node of NVIDIA's.
-    has_nvidia = any(gpu.vendor == "nvidia" for gpu in case.snapshot.gpus)
+    has_nvidia = any(gpu.vendor == "nvidia" for gpu in case.snapshot.gpus)  # names: JAX's own rule.
     skipped = {"cuda"} if not has_nvidia and len(platforms) > 1 else set()
     if unknown := [platform for platform in platforms if platform not in known | skipped]:
         yield finding(
@@ -82,6 +82,8 @@ def jax_versions(case: Case) -> Iterator[Finding]:
     stale = [name for name in wanted if not (part := case.package(name)) or _release(part) != _release(jaxlib)]
     if stale and stack.vendor in (*case.vendors, None) and case.vendors and len(kinds) == 1:
         absent = [name for name in stale if not case.package(name)]
+        # JAX loads a ROCm plugin of any release, which works while their interface holds.
+        takes_any_release = kinds[0].startswith("rocm")  # names: JAX's own rule.
         fix = change_packages(case, "Match them to jaxlib:", install=[f"{name}=={jaxlib.version}" for name in stale])
         yield finding(
             "jax-package-version-mismatch",
@@ -90,8 +92,7 @@ def jax_versions(case: Case) -> Iterator[Finding]:
             else f"the GPU plugin of {stack.title} is from another release than jaxlib",
             installed,
             fix=or_replan(case, fix, stack),
-            # JAX loads a ROCm plugin of any release, which works while their interface holds.
-            severity="warning" if kinds[0].startswith("rocm") and not absent else "error",
+            severity="warning" if takes_any_release and not absent else "error",
             stacks=[stack],
         )
     rivals = [kind for kind in kinds if stack.vendor and kind.startswith(vendor_record(stack.vendor).platform)]

@@ -77,7 +77,8 @@ def shared_stack(stack: LockedStack, job: Job) -> LockedStack:
 def shared_packages(packages: Sequence[Locked], job: Job, folder: Path, earlier: Lock | None) -> tuple[Locked, ...]:
     """Return the packages as a lock in `folder` holds them. One that the `earlier` lock there has keeps its entry."""
     site = _Site(job)
-    known = {_identity(package): package for each in (earlier.packages.values() if earlier else ()) for package in each}
+    locked = earlier.packages if earlier else {}
+    known = {_identity(package): package for each in locked.values() for package in each}
     fresh = [_unmirrored(package, job.sources) for package in packages if _identity(package) not in known]
     local = {package.name: package for package in fresh if _is_local(package, folder, site)}
     public: dict[str, list[Table]] = {}

@@ -17,6 +17,7 @@ from .bert_text import Text
 from .job import RESIDENT, BadInputError, Case
 
 _UNREADABLE = ("InvalidProtobuf", "InvalidGraph", "NoSuchFile", "NoModel")
+_BIND_AS_CUDA = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider")
 
 
 class Runner:
@@ -25,6 +26,8 @@ class Runner:
         provider = gpu_provider() if on_gpu else CPU_PROVIDER
         if precision == "fp16" and not on_gpu:
             raise UnsupportedError("its CPU provider would compute it in fp32")
+        if RESIDENT in case.techniques and on_gpu and provider not in _BIND_AS_CUDA:
+            raise UnsupportedError(f"gpuup cannot keep data on the device under {provider}")
         if isinstance(model, str):
             self._session = _open(_converted(model, precision), provider, precision)
         else:

@@ -22,12 +22,13 @@ _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
 def open_backend(wanted: str) -> Backend:
     # The default device, not jax.devices("gpu"): it is where the user's program will run.
     place = jax.devices()[0]
-    if place.platform not in _GPU_PLATFORMS:
+    if place.platform not in _GPU_PLATFORMS:  # names: these are JAX's own words for its backends.
         return Jax(place, _in_place_of_the_gpu() if wanted == "gpu" else Device(place.platform.upper()))
     if wanted == "cpu":
         return Jax(jax.devices("cpu")[0], Device("CPU"), is_default=False)
     runtime = f"{place!r} {place.client.platform_version}".lower()
-    return Jax(place, Device(place.device_kind, "amd" if "rocm" in runtime else "nvidia"))
+    vendor = "amd" if "rocm" in runtime else "nvidia"  # names: JAX has these two GPU backends alone.
+    return Jax(place, Device(place.device_kind, vendor))
 
 
 def _in_place_of_the_gpu() -> Device:

@@ -30,7 +30,7 @@ class OnnxRuntime(OnnxBackend):
     def __init__(self, provider: str, device: Device) -> None:
         self.provider = provider
         self.device = device
-        self.runs_on_migraphx = provider.startswith("MIGraphX")
+        self.runs_on_migraphx = provider == "MIGraphXExecutionProvider"
 
     def execute(self, model: bytes, inputs: dict[str, Array]) -> list[Array]:
         options = onnxruntime.SessionOptions()

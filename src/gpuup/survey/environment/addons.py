@@ -78,7 +78,7 @@ def installed_addons(environment: Environment) -> list[AddOn]:
 
 def listed_libraries(record: PackageRecord, environment: Environment, runtime: str = "*") -> tuple[str, ...]:
     """Return an add-on's files. `runtime` picks the library of a package that has one for each, as in "cuda128"."""
-    return tuple(find_files(environment, *(pattern.format(runtime=runtime) for pattern in record.libraries)))
+    return tuple(find_files(environment, *(pattern.replace("{runtime}", runtime) for pattern in record.libraries)))
 
 
 def compiled_files(distribution: Distribution) -> tuple[str, ...]:

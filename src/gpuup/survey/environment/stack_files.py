@@ -152,7 +152,7 @@ class _Reader:
     def _ask_hip(self, stack: Stack) -> RuntimeAnswer | None:
         library = stack.library("libamdhip64")
         has_gpu = self._snapshot.origin == "live" and any(gpu.vendor == stack.vendor for gpu in self._snapshot.gpus)
-        return ask_runtime("hip", library.path, self._variables) if library and has_gpu else None
+        return ask_runtime("rocm", library.path, self._variables) if library and has_gpu else None
 
     def _extensions(self, stack: Stack, addons: Sequence[AddOn]) -> Iterator[Extension]:
         kind = vendor_record(stack.vendor).platform if stack.vendor else "cpu"

@@ -14,7 +14,7 @@ from gpuup.survey.environment.installed_code import InstalledCode
 from gpuup.survey.environment.stack_files import read_stack_files
 from gpuup.survey.environment.stack_kernels import extension_kernels, framework_kernels
 from gpuup.survey.environment.surroundings import read_surroundings
-from gpuup.survey.machine.runtimes import CudaQuestion
+from gpuup.survey.machine.cuda import CudaQuestion
 from gpuup.survey.selection import effective_variables
 from gpuup.survey.snapshot import Snapshot
 

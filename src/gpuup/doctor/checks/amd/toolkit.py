@@ -58,7 +58,8 @@ def hipcc_unfit(case: Case) -> Iterator[Finding]:
     if "amd" not in case.vendors or "hipcc" not in programs:
         return
     platform = case.variables.get("HIP_PLATFORM")
-    if platform in ("nvidia", "nvcc") or (platform is None and "nvcc" in programs and case.purpose == "build"):
+    is_for_nvcc = platform in ("nvidia", "nvcc")  # names: these are HIP_PLATFORM's values.
+    if is_for_nvcc or (platform is None and "nvcc" in programs and case.purpose == "build"):
         yield finding(
             "hip-platform-nvcc",
             f"hipcc {'will' if platform else 'may'} hand its work to nvcc and compile for NVIDIA",
