@@ -14,7 +14,7 @@ from gpuup.cluster.training import train_in_parallel
 from gpuup.probes.bench import cifar_recipe as recipe
 from gpuup.probes.bench import limits
 from gpuup.probes.bench.cifar10 import Workload
-from gpuup.probes.bench.job import Case, Job
+from gpuup.probes.bench.job import WorkloadCase, WorkloadJob
 from gpuup.probes.verify.backend import WrongResultError
 from gpuup.support.errors import InputError
 from tests.helpers.benchmarks import session_on, write_batches
@@ -46,9 +46,9 @@ def train(monkeypatch, tmp_path):
         module = types.SimpleNamespace(device=str, PlainTrainer=Trainer, scorer=always_three)
         monkeypatch.setitem(sys.modules, "gpuup.probes.bench.cifar_fake", module)
         files = sorted(write_batches(tmp_path, 10, labels=np.arange(60) % 5).iterdir())
-        job = Job("cifar10", "fake", False, None, False, 3, seconds, 60, {"files": files})
+        job = WorkloadJob("cifar10", "fake", False, None, False, 3, seconds, 60, {"files": files})
         return Workload(job).measure(
-            Case("training", "examples", "fp32", "plain", (), 4, steps, 0), lambda share: None
+            WorkloadCase("training", "examples", "fp32", "plain", (), 4, steps, 0), lambda share: None
         ), learnt
 
     return run
@@ -95,8 +95,8 @@ def test_a_limit_is_reported_only_if_its_whole_result_is_right(monkeypatch, test
         )
         module = types.SimpleNamespace(Operations=lambda on_gpu: operations)
         monkeypatch.setitem(sys.modules, "gpuup.probes.bench.limits_fake", module)
-        job = Job("limits", "fake", True, None, False, 1, 0, 60, {"memory_bytes": 1 << 20})
-        return limits.Workload(job).measure(Case(test, "bytes", "fp32", None, (), 0, 0, 0), print)
+        job = WorkloadJob("limits", "fake", True, None, False, 1, 0, 60, {"memory_bytes": 1 << 20})
+        return limits.Workload(job).measure(WorkloadCase(test, "bytes", "fp32", None, (), 0, 0, 0), print)
 
     monkeypatch.setattr(limits, "_TRANSFER_BYTES", 1 << 20)
     assert measure(1)["rates"]

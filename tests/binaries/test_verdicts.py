@@ -80,7 +80,7 @@ def test_ptx_needs_a_driver_that_compiles_it(verdict, driver, serves):
 def test_machine_code_needs_a_driver_of_its_cuda_release(verdict):
     files = code.distribution("torch", "2.16.0+cu132", {"torch/lib/libtorch_cuda.so": code.library(["sm_86"])})
     old = verdict(files, "sm_86", driver="550.54.14")
-    assert (old.serves, old.driver_too_old, old.gaps) == (False, True, ())
+    assert (old.serves, old.gaps) == (False, ())
     assert "CUDA 13.2" in old.reason
     assert verdict(files, "sm_86", driver="580.95.05").serves
 

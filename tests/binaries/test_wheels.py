@@ -76,7 +76,8 @@ def test_metadata_rules_out_old_gpus_and_old_drivers(index):
     files = {"torch/lib/libtorch_cuda.so": code.library(["sm_86"])}
     url = publish(index, "torch", files, requires=["cuda-toolkit[cublas]==13.2.2; sys_platform == 'linux'"])
     assert "cannot compile for sm_61" in judge_wheels([url], "sm_61").reason
-    assert judge_wheels([url], "sm_86", driver="550.54.14").driver_too_old
+    old = judge_wheels([url], "sm_86", driver="550.54.14")
+    assert old.serves is False and "CUDA 13.2" in old.reason
     assert judge_wheels([url], "sm_86", driver="580.95.05").serves is None
     assert "built for NVIDIA" in judge_wheels([url], "gfx1100").reason
 

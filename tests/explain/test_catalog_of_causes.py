@@ -12,12 +12,17 @@ from gpuup.catalog.loading import DATA_FOLDER
 from gpuup.cli.main import gpuup as top_command
 from gpuup.explain.evidence import expanded
 from gpuup.explain.log_templates import expression, fill, landmarks, name_pattern, value_names
-from gpuup.explain.values import DERIVED
 from gpuup.support.files import read_toml
 from tests.helpers.logs import LOGS, SAMPLES
 
 VALUES = {"framework": "jax", "module": "torch", "recipe": "tensorflow", "built": "migraphx", "target": "gfx906"}
 VALUES |= {"add_on": "torchvision"}
+
+# What the catalog adds to the values of a log.
+DERIVED = (
+    *("driver_cuda", "target", "minimum_driver", "override", "first_toolkit"),
+    *("library_title", "library_release", "wheel", "system_package", "framework", "add_on"),
+)
 
 
 def test_every_template_can_be_searched_for():

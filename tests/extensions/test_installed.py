@@ -17,7 +17,7 @@ from gpuup.install.job import Job
 from gpuup.install.lockfile import Locked
 from gpuup.install.order import Order
 from gpuup.planner.plan import Plan
-from gpuup.probes.verify.addons.common import CPU, AddOn, compare
+from gpuup.probes.verify.addons.common import CPU, AddOnBackend, compare
 from gpuup.probes.verify.backend import UnsupportedError, WrongResultError
 from gpuup.process.probe import PROBES_FOLDER
 from gpuup.support.errors import InputError
@@ -136,7 +136,7 @@ def test_only_an_error_in_the_script_itself_is_put_down_to_another_release():
     def fails_inside(place):
         raise AttributeError("the compiled module has no such kernel")
 
-    checks = AddOn(CPU, "cpu", (calls_wrongly, fails_inside)).own_checks()
+    checks = AddOnBackend(CPU, "cpu", (calls_wrongly, fails_inside)).own_checks()
     with pytest.raises(UnsupportedError):
         checks["calls-wrongly"]()
     with pytest.raises(AttributeError):

@@ -4,10 +4,14 @@ import os
 import subprocess
 import sys
 
-from gpuup.steps.packages import package_versions as versions
+from gpuup.support.text import normalise_name
 from tests.helpers.real_parts import uv
 
-__all__ = ["make_environment", "python_says", "versions", "with_mismatched_jaxlib"]
+
+def versions(prefix):
+    """Returns the Python packages' versions from folder names alone, which works while they are half changed."""
+    stems = (path.stem.partition("-") for path in prefix.glob("lib/python*/site-packages/*.dist-info"))
+    return {normalise_name(name): version for name, _, version in stems}
 
 
 def make_environment(prefix, *requirements):

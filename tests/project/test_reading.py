@@ -189,8 +189,8 @@ def test_a_conda_environment_with_paths_for_pip(read, encoding):
     """
     project = read({"environment.yml": text, "more.txt": "six", "submodules/knn/setup.py": ""}, encoding)
     (declared,), (user, _) = project.declared, requested(project)
-    assert [(package.channel, package.name + package.specifier) for package in declared.conda] == [
-        *(("pytorch", "pytorch==1.12.1"), (None, "numpy<2,>=1.21"), (None, "jpeg===9e"))
+    assert [package.name + package.specifier for package in declared.conda] == [
+        *("pytorch==1.12.1", "numpy<2,>=1.21", "jpeg===9e")
     ]
     assert (declared.python, user.named) == ("==3.10.*", ["six", "tqdm>=4"])
     assert user.unnamed == [(read.folder / "submodules/knn").as_uri()]
@@ -209,7 +209,7 @@ def test_pixi_takes_its_platform_its_features_and_the_package_that_it_names(read
     project = read({"pixi.toml": manifest, "pyproject.toml": package, "pixi.lock": ""}, groups=("lab",))
     pixi = project.declared[0]
     assert [(package.name, package.specifier) for package in pixi.conda] == [("pytorch", ">=2.2")]
-    assert (pixi.channels, requested(project)[0].named) == (("conda-forge", "nvidia"), ["jupyter", "gsplat"])
+    assert requested(project)[0].named == ["jupyter", "gsplat"]
     assert project.not_read == (read.folder / "pixi.lock",)
 
 

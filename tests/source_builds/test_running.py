@@ -190,7 +190,7 @@ Missing metadata for __global__ function: _ZN8migraphx3mul
     ran = shop.demo("--test")
     assert ran.status == 1 and shop.manifest()
     assert "2 of 3 tests, in 1 group" in ran.stdout
-    assert "2 tests: test_gpu_add, test_gpu_mul" in ran.stdout and "[no-kernels-for-arch]" in ran.stdout
+    assert "2 tests: test_gpu_add and test_gpu_mul" in ran.stdout and "[no-kernels-for-arch]" in ran.stdout
 
 
 def test_folders_of_the_users_are_never_taken_over(shop):

@@ -57,7 +57,7 @@ def test_edits_are_kept_and_named_each_time_that_the_source_is_made_afresh(shop,
         write(source / "note.txt", f"{word} edit".encode())
         write(source / "new/idea.txt", f"{word} idea".encode())
         patch = write(source / "fix.patch", f"--- a/note.txt\n+++ b/note.txt\n@@ -1 +1 @@\n-old\n+{word}\n".encode())
-        assert "new/idea.txt, note.txt" in " ".join(build("--patch", patch).stderr.split())
+        assert "new/idea.txt and note.txt" in " ".join(build("--patch", patch).stderr.split())
         assert (shop.output / "demo/note.txt").read_text() == f"{word}\n" and patch.exists()
         assert shop.manifest()["source"]["modified"] is False
     assert all(

@@ -32,10 +32,10 @@ from gpuup.cli.main import execute
 from gpuup.report.terminal import Terminal
 from gpuup.steps.change import Change
 from gpuup.steps.journal import history, unfinished_change
-from gpuup.steps.packages import package_versions
 from gpuup.steps.uv import run_uv
 from gpuup.support.errors import GpuupError
 from gpuup.support.files import write_atomically
+from tests.helpers import environments
 from tests.helpers.fake_engine import FakeEngine
 from tests.helpers.fake_frameworks import fake_jax
 from tests.helpers.index import make_wheel
@@ -279,7 +279,7 @@ class Work:
         return contents(self.disk, without=(self.project.name, "uv-cache"))
 
     def users_packages(self):
-        versions = package_versions(self.prefix)
+        versions = environments.versions(self.prefix)
         needed = {"arrays"} if "tables" in versions else set()
         return versions.keys() & {*USERS_PACKAGES, *needed}
 

@@ -42,7 +42,7 @@ def test_emptying_moves_the_users_files_and_names_them(own):
     OwnFolder(own.folder, dialog).empty(own.folder / "lib")
     assert not (own.folder / "lib").exists()
     assert files(own.folder / ".gpuup/kept") == {"1/lib/earlier": b"mine", "1/lib/edited": b"my edit"}
-    assert "lib/earlier, lib/edited" in dialog.said[0]
+    assert "lib/earlier and lib/edited" in dialog.said[0]
 
 
 def test_one_kept_copy_never_replaces_another(own):

@@ -9,11 +9,11 @@ import pytest
 from gpuup.steps.basic import RunCommand
 from gpuup.steps.journal import history, records, unfinished_change
 from gpuup.steps.ownership import OwnFolder
-from gpuup.steps.packages import package_versions
 from gpuup.steps.resume import Resumable
 from gpuup.steps.undo import undo
 from gpuup.support.dialog import SILENT
 from gpuup.support.files import write_atomically
+from tests.helpers import environments
 from tests.helpers.dialog import Recorder
 from tests.helpers.real_parts import FIXTURES
 from tests.helpers.trees import contents
@@ -42,7 +42,7 @@ def test_packages_go_and_all_that_the_user_wrote_stays(name, left, projects):
         write_atomically(path, f"my {path.name}")
     assert bool(unfinished_change(prefix)) == (name == "killed")
     assert "lib/python3.11/site-packages/jax/__init__.py" in undo(prefix, SILENT).moved
-    assert package_versions(prefix) == {**left, "mine": "1.0"}
+    assert environments.versions(prefix) == {**left, "mine": "1.0"}
     assert all(path.read_text() == f"my {path.name}" for path in planted)
     assert b"my __init__.py" in contents(prefix / ".gpuup/kept").values()
     assert not left or "0.6.1" in (site / "jax/__init__.py").read_text()

@@ -11,11 +11,11 @@ import pytest
 
 from gpuup.steps.change import KEPT_CHANGES, Change, recover
 from gpuup.steps.journal import history, records, unfinished_change
-from gpuup.steps.packages import package_versions
 from gpuup.steps.undo import undo
 from gpuup.support.dialog import SILENT, Dialog
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.files import write_atomically
+from tests.helpers import environments
 from tests.helpers.dialog import Recorder
 from tests.helpers.environments import make_environment
 from tests.helpers.index import make_wheel
@@ -145,7 +145,7 @@ def test_a_planted_file_stays_in_a_new_environment_which_still_works(name, tmp_p
     write_atomically(prefix / name, "mine")
     assert not undo(prefix, SILENT).removed_environment
     pip(prefix, "install", "base")
-    assert ((prefix / name).read_text(), package_versions(prefix)) == ("mine", {"base": "1"})
+    assert ((prefix / name).read_text(), environments.versions(prefix)) == ("mine", {"base": "1"})
 
 
 def test_an_untouched_new_environment_is_removed(tmp_path):
@@ -260,7 +260,7 @@ def test_later_packages_stay_with_what_they_need(later, left, ending, prefix):
         assert unfinished_change(prefix).title == "upgrade"
     pip(prefix, "install", later)
     undo(prefix, SILENT) if ending == "finished" else recover(prefix, SILENT)
-    assert (package_versions(prefix), unfinished_change(prefix)) == (left, None)
+    assert (environments.versions(prefix), unfinished_change(prefix)) == (left, None)
     assert (prefix / SITE / "frame/old.py").exists() == (left["frame"] == "1")
     pip(prefix, "check")
 

@@ -165,10 +165,9 @@ def test_doctor_offers_the_cpu_for_a_framework_with_no_xpu_build():
 
 
 def test_doctor_shows_the_caution(here):
-    assert (
-        "never been run on an Intel GPU" in here("doctor", "--for-gpu", "Arc A770", "--python", sys.executable).stdout
-    )
-    assert "Intel" not in here("doctor", "--for-gpu", "RTX 3090", "--python", sys.executable).stdout
+    doctor = ("doctor", "--python", sys.executable, "--for-gpu")
+    assert "never been run on an Intel GPU" in here(*doctor, "Arc A770").stdout
+    assert "Intel" not in here(*doctor, "RTX 3090").stdout
 
 
 def test_the_ranks_refuse_a_stand_in_torch_for_xpu(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from gpuup.probes.verify import checks, reference, without_numpy
 from gpuup.probes.verify.backend import Backend, Device, WrongResultError, as_list
 from gpuup.probes.verify.checks import compare_distributions
-from gpuup.probes.verify.schedule import Job
+from gpuup.probes.verify.schedule import ProofJob
 
 KEPT_BITS = {"float32": 23, "float16": 10, "bfloat16": 7}
 
@@ -34,7 +34,7 @@ class Simulated(Backend):
 
 def failures(backend, precisions=("tf32", "float16", "bfloat16")):
     outcomes = {}
-    for task in checks.tasks(backend, Job("simulated", "gpu", 1, precisions=precisions)):
+    for task in checks.tasks(backend, ProofJob("simulated", "gpu", 1, precisions=precisions)):
         if task.name != "random":
             try:
                 task.action()

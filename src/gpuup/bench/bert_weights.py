@@ -24,7 +24,7 @@ _IDS_OF_ANY_VOCABULARY = 1000
 Size = Annotated[int, Meta(ge=1, le=1 << 24)]
 
 
-class Shape(Struct, frozen=True, kw_only=True):
+class StatedShape(Struct, frozen=True, kw_only=True):
     """The defaults are BERT-base's, as they are in config.json."""
 
     vocab_size: Size = 30522
@@ -45,7 +45,7 @@ class _Variant(Struct, frozen=True):
 
 class Weights(Struct, frozen=True, kw_only=True):
     input: Input
-    shape: Shape = Shape()
+    shape: StatedShape = StatedShape()
     weights: str | None = None
     onnx: str | None = None
     vocabulary: str | None = None
@@ -94,7 +94,7 @@ def _from_onnx(path: Path, name: str) -> Weights:
         if file.read(1) != b"\x08":  # a model starts with its IR version
             raise InputError(f"{path} is not an ONNX model", hint=_TAKES)
     vocabulary = _vocabulary_in(path.absolute().parent) or _vocabulary_in(path.absolute().parent.parent)
-    shape = Shape(vocab_size=1 << 24 if vocabulary else _IDS_OF_ANY_VOCABULARY, max_position_embeddings=1 << 24)
+    shape = StatedShape(vocab_size=1 << 24 if vocabulary else _IDS_OF_ANY_VOCABULARY, max_position_embeddings=1 << 24)
     return Weights(
         input=_described(path, name, vocabulary), shape=shape, onnx=str(path.absolute()), vocabulary=vocabulary
     )
@@ -109,7 +109,7 @@ def _vocabulary_in(folder: Path) -> str | None:
     return str((folder / _VOCABULARY).absolute()) if (folder / _VOCABULARY).is_file() else None
 
 
-def _read_config(path: Path, name: str) -> Shape:
+def _read_config(path: Path, name: str) -> StatedShape:
     text = read_text(path, "the model's configuration")
     try:
         variant = msgspec.json.decode(text, type=_Variant)
@@ -122,7 +122,7 @@ def _read_config(path: Path, name: str) -> Shape:
             raise InputError(
                 f"{name} is not a standard BERT: it has {', '.join(odd)}", hint="Pass its ONNX export instead."
             )
-        shape = msgspec.json.decode(text, type=Shape)
+        shape = msgspec.json.decode(text, type=StatedShape)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}", hint="Correct it, or fetch the model again.") from error
     if shape.hidden_size % shape.num_attention_heads:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuup.bench.cifar_data import SYNTHETIC, Data, local_data, official_data
+from gpuup.bench.cifar_data import SYNTHETIC, CifarData, local_data, official_data
 from gpuup.bench.result import LOOPS, BenchCase, BenchResult, BenchRun, Loop
 from gpuup.bench.series import COMPILATION, TORCH_WAYS_ON_GPU, Ladder, Series
 from gpuup.bench.session import Place, Session
@@ -52,7 +52,7 @@ def bench_cifar10(session: Session, training: Training) -> BenchResult:
     return session.result("cifar10", runs, data.input)
 
 
-def choose_data(session: Session, training: Training) -> Data:
+def choose_data(session: Session, training: Training) -> CifarData:
     """Return the data that was asked for. Only a short run, which is about speed, goes on without the official data."""
     if training.synthetic:
         return SYNTHETIC
@@ -69,7 +69,7 @@ def choose_data(session: Session, training: Training) -> Data:
         return SYNTHETIC
 
 
-def train(session: Session, training: Training, place: Place, framework: str, data: Data) -> list[BenchRun]:
+def train(session: Session, training: Training, place: Place, framework: str, data: CifarData) -> list[BenchRun]:
     seeds = training.seeds or (0,)
     ladders = [_ladder(training, place, framework, loop, seed) for loop in training.loops_at(place) for seed in seeds]
     return Series(session, place, "cifar10", framework).measure(ladders, {"files": data.files})

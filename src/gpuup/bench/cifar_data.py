@@ -26,15 +26,15 @@ _FOLDERS_DOWN = ("", "*/", "*/*/")  # Keras keeps it two folders below its `data
 _ARCHIVES = ("cifar*10*.tar*", "cifar*10*.tgz", "cifar*10*.zip")
 
 
-class Data(Struct, frozen=True, kw_only=True):
+class CifarData(Struct, frozen=True, kw_only=True):
     input: Input
     files: tuple[str, ...] = ()  # the test batch last
 
 
-SYNTHETIC = Data(input=Input(kind="synthetic", description="synthetic data"))
+SYNTHETIC = CifarData(input=Input(kind="synthetic", description="synthetic data"))
 
 
-def official_data(dialog: Dialog, *, url: str | None = None, offline: bool = False) -> Data:
+def official_data(dialog: Dialog, *, url: str | None = None, offline: bool = False) -> CifarData:
     """Return the official data, or raise NetworkError if it is neither in the cache nor to be downloaded."""
     folder = cache_folder() / "cifar10" / OFFICIAL_SHA256[:16]
     if cached := _from_cache(folder, official=True):
@@ -50,7 +50,7 @@ def official_data(dialog: Dialog, *, url: str | None = None, offline: bool = Fal
         return _from_archive(archive, dialog)
 
 
-def local_data(path: Path, dialog: Dialog) -> Data:
+def local_data(path: Path, dialog: Dialog) -> CifarData:
     if path.is_dir():
         return _from_tree(path, dialog)
     if not path.is_file():
@@ -60,7 +60,7 @@ def local_data(path: Path, dialog: Dialog) -> Data:
     return _from_loose_files(path.parent, dialog) if path.name in PICKLE_NAMES else _from_archive(path, dialog)
 
 
-def _from_tree(root: Path, dialog: Dialog) -> Data:
+def _from_tree(root: Path, dialog: Dialog) -> CifarData:
     """Take the nearest copy that is unpacked, or else an archive."""
     for down in _FOLDERS_DOWN:
         if batch := min(root.glob(f"{down}data_batch_?.bin"), default=None):
@@ -78,7 +78,7 @@ def _from_tree(root: Path, dialog: Dialog) -> Data:
     return _from_archive(min(archives), dialog)
 
 
-def _from_loose_files(folder: Path, dialog: Dialog) -> Data:
+def _from_loose_files(folder: Path, dialog: Dialog) -> CifarData:
     with dialog.task(f"Reading {folder}"):
         members = formats.folder_members(folder)
     digest = hashlib.sha256()
@@ -87,7 +87,7 @@ def _from_loose_files(folder: Path, dialog: Dialog) -> Data:
     return _converted(folder, members, digest.hexdigest(), dialog)
 
 
-def _from_folder(folder: Path, *, official: bool) -> Data:
+def _from_folder(folder: Path, *, official: bool) -> CifarData:
     digest = hashlib.sha256()
     paths = [folder.absolute() / name for name in BATCH_NAMES]
     if missing := [path.name for path in paths if not path.is_file()]:
@@ -99,10 +99,10 @@ def _from_folder(folder: Path, *, official: bool) -> Data:
         digest.update(content)
     description = "the official CIFAR-10 data" if official else "data in CIFAR-10's layout, from --data"
     found = Input(kind="official" if official else "custom", description=description, sha256=digest.hexdigest())
-    return Data(input=found, files=tuple(map(str, paths)))
+    return CifarData(input=found, files=tuple(map(str, paths)))
 
 
-def _from_cache(folder: Path, *, official: bool) -> Data | None:
+def _from_cache(folder: Path, *, official: bool) -> CifarData | None:
     """Return None if the folder is absent, or was damaged since it was filled."""
     try:
         expected = (folder / "sha256").read_text(errors="replace")
@@ -112,7 +112,7 @@ def _from_cache(folder: Path, *, official: bool) -> Data | None:
     return data if data.input.sha256 == expected else None
 
 
-def _from_archive(archive: Path, dialog: Dialog) -> Data:
+def _from_archive(archive: Path, dialog: Dialog) -> CifarData:
     size = archive.stat().st_size
     formats.require_small(archive, size)
     sha256 = file_digest(archive) or ""
@@ -126,7 +126,7 @@ def _from_archive(archive: Path, dialog: Dialog) -> Data:
     return _converted(archive, formats.archive_members(archive), sha256, dialog)
 
 
-def _converted(source: Path, members: Iterable[Member], sha256: str, dialog: Dialog) -> Data:
+def _converted(source: Path, members: Iterable[Member], sha256: str, dialog: Dialog) -> CifarData:
     """Write six files with names of our own to the cache, so that an archive cannot choose where anything goes."""
     folder, official = cache_folder() / "cifar10" / sha256[:16], sha256 == OFFICIAL_SHA256
     if cached := _from_cache(folder, official=official):

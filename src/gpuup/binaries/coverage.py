@@ -16,7 +16,7 @@ Level = Literal["native", "compatible", "jit", "override", "partly", "none", "un
 _MAIN_SHARE = 0.02
 
 
-class Device(Struct, frozen=True, kw_only=True):
+class TargetGpu(Struct, frozen=True, kw_only=True):
     target: str
     newest_ptx: str | None = None  # None takes any
     toolkit: str | None = None
@@ -31,7 +31,7 @@ class Coverage(Struct, frozen=True, kw_only=True):
     ptx_refused: str | None = None  # PTX that would serve, were the driver newer
 
 
-def coverage(groups: Sequence[Group], library: Library | None, device: Device) -> Coverage:
+def coverage(groups: Sequence[Group], library: Library | None, device: TargetGpu) -> Coverage:
     fits = {group: _fit(group, device, device.newest_ptx) for group in groups}
     counted = [group for group in groups if fits[group] != "none" or not _is_special(group, groups)]
     served = [group for group in counted if fits[group] != "none"]
@@ -55,7 +55,7 @@ def coverage(groups: Sequence[Group], library: Library | None, device: Device) -
     )
 
 
-def _fit(group: Group, device: Device, newest_ptx: str | None) -> Fit:
+def _fit(group: Group, device: TargetGpu, newest_ptx: str | None) -> Fit:
     codes = group.targets
     if newest_ptx and version_numbers(group.ptx_version or "") > version_numbers(newest_ptx):
         codes = tuple(code for code in codes if not code.startswith("compute_"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from gpuup.binaries.coverage import Device, Level, coverage
+from gpuup.binaries.coverage import Level, TargetGpu, coverage
 from gpuup.binaries.inventory import GpuFile, Group, Inventory, PackageFacts, in_order, inner_path
 from gpuup.binaries.metadata import is_framework
 from gpuup.catalog.drivers import driver_for_ptx, driver_runs, minimum_driver, newest_ptx
@@ -23,7 +23,7 @@ from gpuup.catalog.targets import (
 )
 from gpuup.catalog.terms import Framework
 from gpuup.catalog.vendors import vendor_record
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 
 _BEST_FIRST: tuple[Level, ...] = ("native", "compatible", "jit", "partly", "override", "unknown", "none")
 _MOST_TARGETS_NAMED = 12
@@ -38,7 +38,6 @@ class LibraryVerdict(Struct, frozen=True, kw_only=True):
     required: bool = False  # a gap in it counts against the build
     reason: str
     targets: tuple[str, ...] = ()
-    containers_served: int = 0
     containers: int = 0
     ptx_refused: str | None = None  # it would serve with a driver that compiles this PTX version
     refused: bool = False  # The target is not on the library's own list.
@@ -51,7 +50,6 @@ class CodeVerdict(Struct, frozen=True, kw_only=True):
     serves: bool | None  # as things are, without `override`. None: it cannot be told
     reason: str
     override: str | None = None  # the target that the GPU may safely pose as, if then it is served
-    driver_too_old: bool = False  # no library is known to fall short, but the driver cannot run their CUDA release
     libraries: tuple[LibraryVerdict, ...] = ()
 
     @property
@@ -84,19 +82,19 @@ def judge(
     """`target` is what the runtime sees, after any override; `driver` is NVIDIA's version, which bounds PTX."""
     units = units_of(inventory)
     if absence := _absence(inventory, units, framework):
-        rows = tuple(_row(unit, Device(target=target), False, None) for unit in units)
+        rows = tuple(_row(unit, TargetGpu(target=target), False, None) for unit in units)
         return CodeVerdict(target=target, level="unknown", serves=None, reason=absence, libraries=rows)
     inventory = structs.replace(inventory, packages=_packages_of(inventory, framework))
     toolkit = max((each.cuda for each in inventory.packages if each.cuda), key=version_numbers, default=None)
-    device = Device(target=target, newest_ptx=newest_ptx(driver) if driver else None, toolkit=toolkit)
+    device = TargetGpu(target=target, newest_ptx=newest_ptx(driver) if driver else None, toolkit=toolkit)
     verdict = _judge(inventory, units, device, framework)
     if verdict.serves is not False and driver and (refusal := _refusal_by_driver(inventory.packages, target, driver)):
-        return structs.replace(verdict, level="none", serves=False, reason=refusal, driver_too_old=True)
+        return structs.replace(verdict, level="none", serves=False, reason=refusal)
     if verdict.serves is False:
         overrides = relatives(target) if verdict.refused else safe_overrides(target)
         for posed in overrides:
             features = [mode for mode in target.split(":")[1:] if mode[:-1] in target_info(posed).features]
-            posing = _judge(inventory, units, Device(target=":".join([posed, *features])), framework)
+            posing = _judge(inventory, units, TargetGpu(target=":".join([posed, *features])), framework)
             if posing.serves:
                 return _with_override(verdict, posing, posed)
     return verdict
@@ -183,7 +181,7 @@ def _joined(files: list[GpuFile]) -> GpuFile:
     return structs.replace(files[0], targets=targets, groups=(group,) if targets else (), unread=unread)
 
 
-def _judge(inventory: Inventory, units: list[Unit], device: Device, framework: Framework | None) -> CodeVerdict:
+def _judge(inventory: Inventory, units: list[Unit], device: TargetGpu, framework: Framework | None) -> CodeVerdict:
     releases = {package.name: package.version for package in inventory.packages}
     required = _required(units, device.target, framework, releases)
     unread_source = next((problem.path for problem in inventory.problems if problem.named), None)
@@ -237,7 +235,7 @@ def _is_needed(library: Library, users: Iterable[Framework | None], target: str,
     return any(library.is_required(user, base_target(target), releases.get(user or "")) for user in users)
 
 
-def _row(unit: Unit, device: Device, required: bool, unread_source: str | None) -> LibraryVerdict:
+def _row(unit: Unit, device: TargetGpu, required: bool, unread_source: str | None) -> LibraryVerdict:
     file, gpu = unit.file, base_target(device.target)
     found = coverage(file.groups, unit.library, device)
     level, serves = found.level, found.serves
@@ -278,7 +276,6 @@ def _row(unit: Unit, device: Device, required: bool, unread_source: str | None) 
         required=required,
         reason=reason,
         targets=file.targets,
-        containers_served=found.served,
         containers=found.total,
         ptx_refused=found.ptx_refused,
         refused=refused,
@@ -345,9 +342,7 @@ def _about(rows: Sequence[LibraryVerdict]) -> str:
     """Led by a framework's largest own library, whose name says most."""
     own = {library.name for library in libraries().values() if library.part_of}
     first, *others = sorted(rows, key=lambda row: (row.library not in own, -row.containers))
-    names = list(dict.fromkeys(row.name for row in others))
-    more = f" and {len(names) - 3} more" if names[3:] else ""
-    return f"{first.name} {first.reason}" + (f" (also {', '.join(names[:3])}{more})" if names else "")
+    return f"{first.name} {first.reason}" + (f" (also {listed((row.name for row in others), 3)})" if others else "")
 
 
 def _lack(targets: Sequence[str], target: str) -> str:

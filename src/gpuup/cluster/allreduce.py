@@ -16,11 +16,11 @@ from gpuup.cluster.launchers.roll_call import StartedRank, name_ranks
 from gpuup.cluster.launchers.torchrun import Launch, torchrun
 from gpuup.cluster.node import NodeAnswer
 from gpuup.cluster.transport import LOGGING, Transport, read_transports, why_not_rdma
-from gpuup.doctor.case import finding, listed
+from gpuup.doctor.case import finding
 from gpuup.explain.reading import explain_text
 from gpuup.process.records import read_records
 from gpuup.support.dialog import SILENT, Dialog
-from gpuup.support.text import format_size
+from gpuup.support.text import format_size, listed
 
 SMALLEST_MESSAGE = 1 << 10
 _SIZE_STEP = 4

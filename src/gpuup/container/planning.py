@@ -11,13 +11,14 @@ from gpuup.container.base import USUAL_GLIBC, Base, python_base
 from gpuup.container.containerfile import HOME
 from gpuup.container.devices import SUPPORT
 from gpuup.container.order import ImageOrder
-from gpuup.install.destination import OBTAINABLE_PYTHONS, new_destination
+from gpuup.install.destination import new_destination
 from gpuup.install.job import Job, with_request
 from gpuup.install.planning import choose_builds
 from gpuup.planner.plan import Plan
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.text import version_numbers
+from gpuup.survey.environment.interpreter import OBTAINABLE_PYTHONS
 from gpuup.survey.look import take_snapshot
 
 ENVIRONMENT = f"{HOME}/env"

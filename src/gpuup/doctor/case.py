@@ -10,7 +10,7 @@ from gpuup.catalog.packages import package_record
 from gpuup.catalog.startups import Startup, startup_of
 from gpuup.catalog.terms import Framework, Severity, Vendor
 from gpuup.catalog.vendors import vendor_record
-from gpuup.support.text import in_words
+from gpuup.support.text import listed
 from gpuup.survey.environment.evidence import RuntimeAnswer, Stack, Surroundings
 from gpuup.survey.environment.facts import Distribution
 from gpuup.survey.environment.settings import Settings
@@ -150,12 +150,6 @@ def finding(
         remedies=fix.remedies,
         frameworks=tuple(dict.fromkeys(stack.framework for stack in stacks)),
     )
-
-
-def listed(words: Iterable[str], most: int = 6) -> str:
-    """Without repeats, as in "a, b and 3 more"."""
-    distinct = list(dict.fromkeys(words)) or ["none"]
-    return in_words([*distinct[:most], f"{len(distinct) - most} more"] if len(distinct) > most else distinct)
 
 
 def titles(stacks: Sequence[Stack]) -> str:

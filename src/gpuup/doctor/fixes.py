@@ -10,7 +10,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gpuup.catalog.finding import Finding, Remedy
-from gpuup.doctor.case import Case, Fix, listed
+from gpuup.doctor.case import Case, Fix
+from gpuup.support.text import listed
 from gpuup.survey.environment.evidence import Assignment, Stack
 from gpuup.survey.environment.facts import Environment
 

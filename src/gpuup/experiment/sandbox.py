@@ -15,6 +15,7 @@ from gpuup.steps.change import Change
 from gpuup.steps.trees import TRIAL_FOLDER
 from gpuup.support.dialog import SILENT, Dialog
 from gpuup.support.errors import GpuupError
+from gpuup.support.redaction import map_strings
 from gpuup.survey.environment.facts import Environment
 from gpuup.survey.environment.interpreter import read_environment
 from gpuup.survey.environment.stacks import add_stacks
@@ -69,15 +70,8 @@ class Sandbox:
 
     def _for_original(self, value: T, kind: type[T]) -> T:
         """Returns the value with the clone's paths turned into the original's."""
-
-        def rewritten(item: object) -> object:
-            if isinstance(item, dict):
-                return {key: rewritten(inner) for key, inner in item.items()}
-            if isinstance(item, list | tuple):
-                return [rewritten(inner) for inner in item]
-            return item.replace(str(self._clone), self.original.prefix) if isinstance(item, str) else item
-
-        return msgspec.convert(rewritten(msgspec.to_builtins(value)), kind)
+        document = map_strings(msgspec.to_builtins(value), lambda s: s.replace(str(self._clone), self.original.prefix))
+        return msgspec.convert(document, kind)
 
     def _prepared_clone(self, trial: Trial) -> Path:
         python = self._clone / "bin" / "python"

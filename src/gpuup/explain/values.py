@@ -11,12 +11,6 @@ from gpuup.catalog.targets import override_value, safe_overrides, target_info, v
 from gpuup.catalog.vendors import vendor_record
 from gpuup.explain.log_templates import fill, value_names
 
-# What the catalog adds to the values of a log.
-DERIVED = (
-    *("driver_cuda", "target", "minimum_driver", "override", "first_toolkit"),
-    *("library_title", "library_release", "wheel", "system_package", "framework", "add_on"),
-)
-
 
 def with_derived(values: Mapping[str, str]) -> dict[str, str]:
     """Return `values`, and what the catalog knows of the targets, libraries and modules that they name."""

@@ -13,11 +13,8 @@ from packaging.specifiers import SpecifierSet
 from gpuup.support.errors import InputError
 from gpuup.support.text import version_numbers
 from gpuup.survey.environment.facts import Environment, EnvironmentChoice
-from gpuup.survey.environment.interpreter import OLDEST_PYTHON, read_environment
+from gpuup.survey.environment.interpreter import OBTAINABLE_PYTHONS, OLDEST_PYTHON, read_environment
 from gpuup.survey.environment.locating import DEFAULT_FOLDER, another_users_part, locate_environment
-
-# Best served by wheels first. uv or conda can fetch any of them.
-OBTAINABLE_PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8")
 
 
 class Destination(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,6 @@ from packaging.specifiers import SpecifierSet
 
 from gpuup.catalog.packages import framework_names, package_called
 from gpuup.install.destination import (
-    OBTAINABLE_PYTHONS,
     Destination,
     existing_destination,
     find_destination,
@@ -31,6 +30,7 @@ from gpuup.support.dialog import Dialog
 from gpuup.support.errors import InputError
 from gpuup.support.folders import can_write
 from gpuup.support.text import normalise_name, version_numbers
+from gpuup.survey.environment.interpreter import OBTAINABLE_PYTHONS
 from gpuup.survey.indexes.client import IndexFacts
 from gpuup.survey.indexes.pages import IndexFile
 from gpuup.survey.indexes.sources import Sources

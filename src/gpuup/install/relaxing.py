@@ -9,7 +9,6 @@ from packaging.version import Version
 
 from gpuup.catalog.builds import projects_of, releases
 from gpuup.catalog.packages import package_including, package_record
-from gpuup.install.destination import OBTAINABLE_PYTHONS
 from gpuup.install.job import Job
 from gpuup.install.resolve import ResolutionProblem, resolve
 from gpuup.planner.decide import best_solution
@@ -20,6 +19,7 @@ from gpuup.planner.wanted import pins_of
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import GpuupError
 from gpuup.support.text import in_words, version_numbers
+from gpuup.survey.environment.interpreter import OBTAINABLE_PYTHONS
 from gpuup.survey.indexes.client import IndexFacts, Listing, fetch_facts
 from gpuup.survey.project.requirements import UserRequirements, name_of
 

@@ -19,7 +19,7 @@ from gpuup.install.unbuilt import find_unbuilt, name_by_place, with_repositories
 from gpuup.install.uv_project import our_lines, project_text
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import InputError
-from gpuup.support.text import in_words, normalise_name
+from gpuup.support.text import in_words, listed, normalise_name
 from gpuup.survey.indexes.sources import Sources, local_path
 from gpuup.survey.project.conda_names import is_needless, runtime_of, wheel_line
 from gpuup.survey.project.declared import Declared, Selection, path_line
@@ -192,12 +192,13 @@ def _describe(project: Project, user: UserRequirements, dialog: Dialog) -> Reque
     included = [Path(file).resolve() for file in user.files if "://" not in file]
     read = shown([*(path for part in project.declared for path in (part.file, *part.also_read)), *included])
     not_read = shown([path for path in project.not_read if path not in included])
-    dialog.note(f"Read {in_words(read)}." + (f" Not read: {_first(not_read)}; -r FILE takes one." if not_read else ""))
+    passed_over = f" Not read: {listed(not_read, _MOST_NAMED)}; -r FILE takes one." if not_read else ""
+    dialog.note(f"Read {in_words(read)}.{passed_over}")
     warnings = [gap for part in project.declared for gap in part.gaps]
     conda = [package for part in project.declared for package in part.conda]
     if lacking := [package.name for package in conda if not (wheel_line(package) or is_needless(package))]:
         warnings.append(
-            f"No wheel is known for these conda packages, so they are left out: {_first(lacking)}."
+            f"No wheel is known for these conda packages, so they are left out: {listed(lacking, _MOST_NAMED)}."
             " Add those that are Python packages with --with."
         )
     extras = [extra for part in project.declared for extra in part.extras]
@@ -209,7 +210,7 @@ def _describe(project: Project, user: UserRequirements, dialog: Dialog) -> Reque
         tool=project.declared[0].tool,
         python=_python_of(project),
         python_version=project.python_version,
-        notes=(f"The project has the extras {_first(extras)}; --extra NAME adds one.",) if extras else (),
+        notes=(f"The project has the extras {listed(extras, _MOST_NAMED)}; --extra NAME adds one.",) if extras else (),
         warnings=tuple(warnings),
     )
 
@@ -244,8 +245,3 @@ def _runtime_named(user: UserRequirements, sources: Sources, project: Project | 
         filter(None, map(_RUNTIME.search, texts)), key=lambda match: len([*filter(None, match.groups())]), default=None
     )
     return (".".join(filter(None, found.groups())), found[0][1:]) if found else ("", "")
-
-
-def _first(names: Sequence[str]) -> str:
-    more = [f"{len(names) - _MOST_NAMED} more"] if names[_MOST_NAMED:] else []
-    return in_words([*names[:_MOST_NAMED], *more])

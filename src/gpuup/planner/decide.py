@@ -16,12 +16,12 @@ from gpuup.planner.search import Solution, solve
 from gpuup.planner.situation import Situation, gpus_to_serve, groups_of, pythons_of, situation_of
 from gpuup.planner.wanted import given_wheels
 from gpuup.support.errors import GpuupError, InputError
+from gpuup.survey.environment.interpreter import OBTAINABLE_PYTHONS
 from gpuup.survey.indexes.client import IndexFacts
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.snapshot import Snapshot
 
 MOST_PLANS = 4
-_OTHER_PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8")
 _NO_FACTS = IndexFacts()
 
 
@@ -125,7 +125,8 @@ def _identity(solution: Solution) -> list[object]:
 def _without_wheels(snapshot: Snapshot, request: Request, listings: Listings) -> tuple[Plan, ...]:
     gpus, pythons = _groups(snapshot, request)[0], pythons_of(snapshot, request)
     situations = _situations(snapshot, request, listings, gpus, pythons)
-    others = _situations(snapshot, request, listings, gpus, [each for each in _OTHER_PYTHONS if each not in pythons])
+    untried = [each for each in OBTAINABLE_PYTHONS if each not in pythons]
+    others = _situations(snapshot, request, listings, gpus, untried)
     no_plan, first = NoPlan(snapshot, request, situations), situations[0]
     if error := no_plan.exhausted() or no_plan.python(others) or no_plan.not_listed() or no_plan.driver():
         raise error

@@ -22,7 +22,7 @@ _FEWEST_REPEATS, _MOST_REPEATS = 3, 200
 _PERIOD = 251  # a prime, so that a chunk that lands in the wrong place shows
 
 
-class AllReduce:
+class TimedAllReduce:
     def __init__(self, device: Any) -> None:
         self.device = device
         self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
@@ -77,7 +77,7 @@ def main(on_gpu: bool, sizes: list[int]) -> None:
     channel = Channel()
     os.environ.pop("NCCL_DEBUG_FILE", None)  # the transport is read from the log
     device = join(on_gpu)
-    work = AllReduce(device)
+    work = TimedAllReduce(device)
     name = torch.cuda.get_device_name(device) if on_gpu else "CPU"
     channel.send("rank", rank=work.rank, device=name, library=_library(on_gpu))
     for size in sizes:

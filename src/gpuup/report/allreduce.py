@@ -2,10 +2,9 @@
 
 from gpuup.cluster.allreduce import AllReduce, MessageTiming
 from gpuup.cluster.transport import Transport
-from gpuup.doctor.case import listed
 from gpuup.report.cluster import hosts, render_node_findings
 from gpuup.report.page import Page
-from gpuup.support.text import count, format_size
+from gpuup.support.text import count, format_size, listed
 
 _WIDTH = len("transport  ")
 

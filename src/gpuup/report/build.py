@@ -10,7 +10,7 @@ from gpuup.report.findings import render_findings, tally
 from gpuup.report.installation import render_installation
 from gpuup.report.page import LABEL_WIDTH, Page
 from gpuup.report.verification import render_results
-from gpuup.support.text import continued_lines, count
+from gpuup.support.text import continued_lines, count, listed
 from gpuup.verification.verdict import Verdict, describe_verdict
 
 _NUMBER_WIDTH = 4
@@ -96,10 +96,8 @@ def _render_suite(page: Page, suite: SuiteResult, log: str | None) -> None:
         return
     page.labelled("failed", f"{suite.recipe}: {suite.failed} of {total}, in {count(len(suite.groups), 'group')}")
     for group in suite.groups:
-        more = len(group.tests) - _MOST_TESTS_NAMED
-        names = ", ".join(group.tests[:_MOST_TESTS_NAMED]) + (f" and {more} more" if more > 0 else "")
         page.blank()
-        page.heading(f"{count(len(group.tests), 'test')}: {names}")
+        page.heading(f"{count(len(group.tests), 'test')}: {listed(group.tests, _MOST_TESTS_NAMED)}")
         if group.cause:
             render_findings(page, [group.cause])
         else:

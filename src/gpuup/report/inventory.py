@@ -7,7 +7,7 @@ from gpuup.binaries.inventory import MEMBER_MARK, GpuFile, in_order
 from gpuup.binaries.verdict import Unit, frameworks_without_code, missing_folders, units_of
 from gpuup.catalog.targets import base_target
 from gpuup.report.page import LABEL_WIDTH, Page
-from gpuup.support.text import count, version_numbers
+from gpuup.support.text import count, listed, version_numbers
 from gpuup.survey.inspection import GpuVerdict, Inspection
 
 _WIDTH = 80
@@ -166,5 +166,4 @@ def _render_verdict(page: Page, verdicts: list[GpuVerdict], verbose: bool) -> No
         optional = "" if row.required else " (not required)"
         page.labelled(row.level, f"{row.name}{optional}", width=12, indent=LABEL_WIDTH)
     if not verbose and (spare := [row.name for row in verdict.libraries if not row.required and not row.serves]):
-        more = f" and {len(spare) - 4} more" if spare[4:] else ""
-        page.text(f"Gaps that do not count: {', '.join(spare[:4])}{more}.", indent=LABEL_WIDTH)
+        page.text(f"Gaps that do not count: {listed(spare, 4)}.", indent=LABEL_WIDTH)

@@ -18,6 +18,7 @@ from gpuup.support import stored
 from gpuup.support.dialog import Dialog
 from gpuup.support.files import text_of, write_atomically
 from gpuup.support.folders import state_folder
+from gpuup.support.text import listed
 
 LEDGER_VERSION = 1
 _MOST_NAMED = 10
@@ -43,9 +44,7 @@ class KeptFiles:
 
     def describe(self, names: Iterable[str]) -> str:
         """Returns the end of a sentence that says where these files are."""
-        names = sorted(names)
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        return f"kept in {self.place}: {', '.join(names[:_MOST_NAMED])}{more}"
+        return f"kept in {self.place}: {listed(sorted(names), _MOST_NAMED)}"
 
     def _target(self, relative: str) -> Path:
         target = self.place / relative
@@ -69,7 +68,7 @@ class OwnFolder:
         name = self._relative(path)
         return [] if self._link_above(name) else files_under(self.folder, name)
 
-    def write(self, path: Path, content: str | bytes, *, mode: int | None = None) -> None:
+    def write(self, path: Path, content: str | bytes) -> None:
         """Writes the file, after moving away any other content that is not gpuup's own."""
         name = self._relative(path)
         data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
@@ -77,7 +76,7 @@ class OwnFolder:
         if not matches(path, mark_of_content(data)):
             self.empty(path)
         self._update({name: mark_of_content(data)})
-        write_atomically(path, data, mode=mode)
+        write_atomically(path, data)
 
     @contextmanager
     def filling(self, path: Path) -> Iterator[None]:

@@ -59,12 +59,6 @@ def recorded_packages(prefix: Path, *, with_files: bool = True) -> list[Recorded
     return packages
 
 
-def package_versions(prefix: Path) -> dict[str, str]:
-    """Returns the Python packages' versions from folder names alone, which works while they are half changed."""
-    stems = (path.stem.partition("-") for path in prefix.glob("lib/python*/site-packages/*.dist-info"))
-    return {normalise_name(name): version for name, _, version in stems}
-
-
 def describe_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     lines = []
     for name in sorted(before.keys() | after.keys()):

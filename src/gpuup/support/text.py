@@ -57,6 +57,12 @@ def in_words(words: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
+def listed(words: Iterable[str], most: int = 6) -> str:
+    """Without repeats, as in "a, b and 3 more"."""
+    distinct = list(dict.fromkeys(words)) or ["none"]
+    return in_words([*distinct[:most], f"{len(distinct) - most} more"] if len(distinct) > most else distinct)
+
+
 def normalise_name(project: str) -> str:
     """As PEP 503 spells a distribution's name. Importing `packaging` for this would slow `doctor` down."""
     return re.sub(r"[-_.]+", "-", project).lower()

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import as_root
+from gpuup.support.text import listed
 from gpuup.survey.machine.facts import DeviceNode
 
 _GROUP_MAY_USE = 0o060

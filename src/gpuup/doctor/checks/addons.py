@@ -8,8 +8,9 @@ from gpuup.catalog.finding import Finding
 from gpuup.catalog.packages import packages
 from gpuup.catalog.targets import vendor_of
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import gpuup_command
+from gpuup.support.text import listed
 from gpuup.survey.environment.evidence import AddOnCode
 
 # These have the major release of CUDA in their names.

@@ -7,8 +7,9 @@ from gpuup.catalog.finding import Finding, Remedy
 from gpuup.catalog.packages import package_record
 from gpuup.catalog.terms import Vendor
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, titles
+from gpuup.doctor.case import Case, Checks, Fix, finding, named, titles
 from gpuup.doctor.fixes import gpuup_command, replan
+from gpuup.support.text import listed
 from gpuup.survey.environment.evidence import Kernels, Stack
 from gpuup.survey.machine.facts import Gpu
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import as_root, change_variables, setting
-from gpuup.support.text import format_size
+from gpuup.support.text import format_size, listed
 
 _SMALLEST_SHARED_MEMORY = 256 << 20  # a container's default is 64 MiB
 _SMALLEST_LOCKED_MEMORY = 1 << 30

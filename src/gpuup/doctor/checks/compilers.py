@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.terms import Severity
 from gpuup.catalog.vendors import vendors
-from gpuup.doctor.case import Case, Checks, finding, listed
+from gpuup.doctor.case import Case, Checks, finding
 from gpuup.doctor.fixes import as_root, correct_or_unset, setting, system_install
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 
 
 def build_severity(case: Case) -> Severity:

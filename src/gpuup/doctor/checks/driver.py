@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.terms import Vendor
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, finding, listed, named
+from gpuup.doctor.case import Case, Checks, finding, named
 from gpuup.doctor.fixes import as_root, system_install
-from gpuup.support.text import format_size
+from gpuup.support.text import format_size, listed
 from gpuup.survey.machine.facts import Gpu
 
 HOST_PLAN = "gpuup host"

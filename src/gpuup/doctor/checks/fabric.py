@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gpuup.catalog.finding import Finding
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import as_root, change_variables, setting
+from gpuup.support.text import listed
 from gpuup.survey.machine.facts import RdmaPort
 
 

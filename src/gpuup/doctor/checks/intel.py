@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.targets import target_info
-from gpuup.doctor.case import Case, Checks, finding, listed, named, titles
+from gpuup.doctor.case import Case, Checks, finding, named, titles
 from gpuup.doctor.checks.access import barred_finding
 from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, none_usable
 from gpuup.doctor.checks.visibility import gpus_seen
 from gpuup.doctor.fixes import as_root
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 from gpuup.survey.selection import closed_nodes
 
 _INTEL = "intel"

@@ -7,11 +7,11 @@ from gpuup.catalog.drivers import driver_runs
 from gpuup.catalog.finding import Finding, Remedy
 from gpuup.catalog.targets import toolkit_serves
 from gpuup.catalog.vendors import vendor_record, vendors
-from gpuup.doctor.case import Case, Checks, finding, listed, runtime_major
+from gpuup.doctor.case import Case, Checks, finding, runtime_major
 from gpuup.doctor.checks.builds import cpu_build_finding
 from gpuup.doctor.checks.packages import unmet
 from gpuup.doctor.fixes import change_packages, change_variables, or_replan, setting
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 from gpuup.survey.environment.evidence import Stack
 from gpuup.survey.environment.facts import Distribution
 from gpuup.survey.machine.facts import Gpu

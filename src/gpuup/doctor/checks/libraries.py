@@ -10,7 +10,7 @@ from gpuup.catalog.finding import Finding, Remedy
 from gpuup.catalog.startups import provider_of
 from gpuup.catalog.terms import Severity
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, runtime_major, short_path
+from gpuup.doctor.case import Case, Checks, Fix, finding, runtime_major, short_path
 from gpuup.doctor.fixes import (
     as_root,
     change_packages,
@@ -22,6 +22,7 @@ from gpuup.doctor.fixes import (
     system_install,
     take_off_path,
 )
+from gpuup.support.text import listed
 from gpuup.survey.environment.evidence import Failure, Stack
 
 _BY_VARIABLE = ("LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import gpuup_command
+from gpuup.support.text import listed
 
 
 def settings_missing(case: Case) -> Iterator[Finding]:

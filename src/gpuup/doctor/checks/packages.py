@@ -11,7 +11,7 @@ from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.targets import OVERRIDE_VARIABLE
 from gpuup.catalog.terms import Severity
 from gpuup.catalog.vendors import is_runtime_distribution, vendor_of_pinned, visibility_variables
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import (
     change_packages,
     change_variables,
@@ -21,7 +21,7 @@ from gpuup.doctor.fixes import (
     replan,
     take_off_path,
 )
-from gpuup.support.text import normalise_name, version_numbers
+from gpuup.support.text import listed, normalise_name, version_numbers
 from gpuup.survey.environment.distributions import requirements_of
 from gpuup.survey.environment.facts import Distribution
 from gpuup.survey.environment.settings import has_old_hook

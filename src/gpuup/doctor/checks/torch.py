@@ -7,9 +7,9 @@ from gpuup.catalog.finding import Finding, Remedy
 from gpuup.catalog.packages import package_record, packages
 from gpuup.catalog.targets import target_version, vendor_of
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named
+from gpuup.doctor.case import Case, Checks, Fix, finding, named
 from gpuup.doctor.fixes import change_packages, correct_or_unset, gpuup_command, setting
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 from gpuup.survey.environment.evidence import Extension, Stack
 
 _ALLOCATOR_OPTION = re.compile(r"(\w+):(\[[^\]]*\]|[^,]*)(?:,|$)")

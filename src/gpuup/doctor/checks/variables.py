@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.variables import variable_rules
-from gpuup.doctor.case import Case, Checks, finding, listed, titles
+from gpuup.doctor.case import Case, Checks, finding, titles
 from gpuup.doctor.fixes import change_variables, correct_or_unset, setting
+from gpuup.support.text import listed
 
 
 def refused_on_import(case: Case) -> Iterator[Finding]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.terms import Vendor
 from gpuup.catalog.vendors import vendor_record, visibility_variables
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, titles
+from gpuup.doctor.case import Case, Checks, Fix, finding, titles
 from gpuup.doctor.fixes import change_variables, setting
-from gpuup.support.text import count
+from gpuup.support.text import count, listed
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.selection import runtime_gpus, visible_gpus
 

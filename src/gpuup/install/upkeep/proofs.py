@@ -18,7 +18,7 @@ from gpuup.steps.marks import status_of
 from gpuup.support import stored
 from gpuup.support.errors import InputError
 from gpuup.support.folders import state_folder
-from gpuup.support.text import in_words, project_in
+from gpuup.support.text import listed, project_in
 from gpuup.survey.environment.facts import Distribution, Environment
 from gpuup.survey.environment.settings import Settings
 from gpuup.survey.snapshot import Snapshot
@@ -88,8 +88,7 @@ def standing(name: str, snapshot: Snapshot) -> tuple[PastProof | None, str | Non
     if changed := sorted(
         each for each in now.keys() | proof.packages.keys() if now.get(each) != proof.packages.get(each)
     ):
-        more = [f"{len(changed) - 4} more"] if changed[4:] else []
-        return proof, f"{in_words([*changed[:4], *more])} changed since"
+        return proof, f"{listed(changed, 4)} changed since"
     if proof.settings != settings:
         return proof, "the environment's settings changed since"
     if not proof.passed:

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..verify.backend import WrongResultError
-from .bert_model import Model, Shape, encode, load_model, random_model
+from .bert_model import BertModel, Shape, encode, load_model, random_model
 from .bert_text import Text
-from .job import Case, Figures, Job, Progress
+from .job import Figures, Progress, WorkloadCase, WorkloadJob
 from .timing import require_close, time_calls
 
 # int8 does BERT real harm, so it fails only where zeros would be as near.
@@ -28,17 +28,17 @@ class Runner(Protocol):
 
 
 class Workload:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkloadJob) -> None:
         self._job = job
         self._engine = importlib.import_module(f"{__package__}.bert_{job.framework}")
         inputs, shape = job.inputs, Shape(**job.inputs["shape"])
-        self._model: Model | str = inputs["onnx"] or (
+        self._model: BertModel | str = inputs["onnx"] or (
             load_model(shape, inputs["weights"]) if inputs["weights"] else random_model(shape)
         )
         self._text = Text(inputs["vocabulary"], shape.vocab_size, inputs["tokens"])
         self._reference: Any = None
 
-    def measure(self, case: Case, progress: Progress) -> Figures:
+    def measure(self, case: WorkloadCase, progress: Progress) -> Figures:
         if self._reference is None:
             self._reference = self._checked_reference(case._replace(precision="fp32", techniques=()))
             progress(0)
@@ -55,7 +55,7 @@ class Workload:
         }
         return {**timed, "latency_ms": {**latency, "requests": len(calls)}, "deviation": deviation}
 
-    def _checked_reference(self, case: Case) -> Any:
+    def _checked_reference(self, case: WorkloadCase) -> Any:
         """Return the engine's plain fp32 output, if NumPy gives the same. For an ONNX file, its CPU code must."""
         found = _first_output(self._runner(case, self._job.on_gpu))
         if not isinstance(self._model, str):
@@ -67,7 +67,7 @@ class Workload:
         require_close(found, expected, _TOLERANCES["fp32"], "its fp32 output")
         return found
 
-    def _runner(self, case: Case, on_gpu: bool) -> Runner:
+    def _runner(self, case: WorkloadCase, on_gpu: bool) -> Runner:
         runner: Runner = self._engine.Runner(self._model, self._text, case, on_gpu)
         return runner
 

@@ -8,14 +8,14 @@ import migraphx
 import numpy as np
 
 from ..verify.backend import UnsupportedError
-from .bert_model import Model
+from .bert_model import BertModel
 from .bert_onnx import feeds, serialize
 from .bert_text import Text
-from .job import RESIDENT, Case
+from .job import RESIDENT, WorkloadCase
 
 
 class Runner:
-    def __init__(self, model: Model | str, text: Text, case: Case, on_gpu: bool) -> None:
+    def __init__(self, model: BertModel | str, text: Text, case: WorkloadCase, on_gpu: bool) -> None:
         if case.techniques and not on_gpu:
             raise UnsupportedError("its tuned loop is only for GPUs")
         tokens = text.batch(case.batch)
@@ -54,7 +54,7 @@ class Runner:
         return np.array(migraphx.from_gpu(self._results[0]) if self._resident else self._results[0])
 
 
-def _parse(model: Model | str, tokens: Any) -> Any:
+def _parse(model: BertModel | str, tokens: Any) -> Any:
     batch, length = tokens.shape
     if not isinstance(model, str):
         return migraphx.parse_onnx_buffer(serialize(model, batch, length, "fp32"))

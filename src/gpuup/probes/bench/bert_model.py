@@ -29,7 +29,7 @@ class Shape(NamedTuple):
     layer_norm_eps: float = 1e-12
 
 
-class Model(NamedTuple):
+class BertModel(NamedTuple):
     shape: Shape
     weights: dict[str, Any]
 
@@ -55,7 +55,7 @@ def _expected(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
         yield f"{name}.bias", size[:1]
 
 
-def encode(model: Model, tokens: Any) -> Any:
+def encode(model: BertModel, tokens: Any) -> Any:
     """Return the encoder's output for one sequence, computed in NumPy."""
     shape, weights = model
 
@@ -83,17 +83,17 @@ def encode(model: Model, tokens: Any) -> Any:
     return x
 
 
-def random_model(shape: Shape) -> Model:
+def random_model(shape: Shape) -> BertModel:
     random = np.random.default_rng(0)
     weights = {}
     for name, size in _expected(shape):
         weights[name] = random.standard_normal(size, dtype=np.float32) * np.float32(0.02)
         if name.endswith("LayerNorm.weight"):
             weights[name] += 1
-    return Model(shape, weights)
+    return BertModel(shape, weights)
 
 
-def load_model(shape: Shape, path: str) -> Model:
+def load_model(shape: Shape, path: str) -> BertModel:
     """Read safetensors here, so that the environment needs no package for it."""
     try:
         with open(path, "rb") as file:
@@ -102,7 +102,7 @@ def load_model(shape: Shape, path: str) -> Model:
                 raise ValueError("it is cut short, or not a safetensors file")
             entries = {_usual_name(name): entry for name, entry in json.loads(file.read(length)).items()}
         data = np.memmap(path, np.uint8, "r", offset=8 + length)
-        return Model(shape, {name: _tensor(data, entries, name, size) for name, size in _expected(shape)})
+        return BertModel(shape, {name: _tensor(data, entries, name, size) for name, size in _expected(shape)})
     except (OSError, ValueError, KeyError, TypeError, AttributeError, struct.error) as error:
         raise BadInputError(f"cannot read the weights in {path}: {error}") from error
 

@@ -8,11 +8,11 @@ from typing import Any, Mapping
 import numpy as np
 
 from ..onnx_graph import Graph
-from .bert_model import EMBEDDINGS, Model, layer_prefixes
+from .bert_model import EMBEDDINGS, BertModel, layer_prefixes
 from .job import BadInputError
 
 
-def serialize(model: Model, batch: int, tokens: int, precision: str) -> bytes:
+def serialize(model: BertModel, batch: int, tokens: int, precision: str) -> bytes:
     """int8 means int8 weights in the dense layers, with activations quantised as they come."""
     return _Builder(model, batch, tokens, precision).build()
 
@@ -38,7 +38,7 @@ def feeds(types: Mapping[str, str], tokens: Any) -> dict[str, Any]:
 
 
 class _Builder:
-    def __init__(self, model: Model, batch: int, tokens: int, precision: str) -> None:
+    def __init__(self, model: BertModel, batch: int, tokens: int, precision: str) -> None:
         self._shape, self._weights = model
         self._batch, self._tokens = batch, tokens
         self._dtype, self._quantised = "float16" if precision == "fp16" else "float32", precision == "int8"

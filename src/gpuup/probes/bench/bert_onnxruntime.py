@@ -11,17 +11,17 @@ import onnxruntime
 
 from ..onnx_session import CPU_PROVIDER, CpuFallbackError, gpu_provider, open_session
 from ..verify.backend import UnsupportedError, WrongDeviceError
-from .bert_model import Model
+from .bert_model import BertModel
 from .bert_onnx import feeds, serialize
 from .bert_text import Text
-from .job import RESIDENT, BadInputError, Case
+from .job import RESIDENT, BadInputError, WorkloadCase
 
 _UNREADABLE = ("InvalidProtobuf", "InvalidGraph", "NoSuchFile", "NoModel")
 _BIND_AS_CUDA = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider")
 
 
 class Runner:
-    def __init__(self, model: Model | str, text: Text, case: Case, on_gpu: bool) -> None:
+    def __init__(self, model: BertModel | str, text: Text, case: WorkloadCase, on_gpu: bool) -> None:
         tokens, precision = text.batch(case.batch), str(case.precision)
         provider = gpu_provider() if on_gpu else CPU_PROVIDER
         if precision == "fp16" and not on_gpu:

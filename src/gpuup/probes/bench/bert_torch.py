@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn import functional
 
 from ..verify.backend import UnsupportedError
-from .bert_model import EMBEDDINGS, Model, layer_prefixes
+from .bert_model import EMBEDDINGS, BertModel, layer_prefixes
 from .bert_text import Text
-from .job import COMPILATION, GRAPH_REPLAY, Case
+from .job import COMPILATION, GRAPH_REPLAY, WorkloadCase
 from .torch_tools import TYPES, as_graph, device, wait
 
 Tensor = Any
@@ -23,13 +23,13 @@ def _filled(module: Any, weight: Any, bias: Any) -> Any:
     return module
 
 
-def _linear(model: Model, *names: str) -> Any:
+def _linear(model: BertModel, *names: str) -> Any:
     """Several names give one layer with their outputs side by side."""
     weight, bias = (np.concatenate([model.weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias"))
     return _filled(nn.Linear(*weight.shape[::-1], device="meta"), weight, bias)
 
 
-def _norm(model: Model, name: str) -> Any:
+def _norm(model: BertModel, name: str) -> Any:
     norm = nn.LayerNorm(model.shape.hidden_size, model.shape.layer_norm_eps)
     return _filled(norm, model.weights[f"{name}.weight"], model.weights[f"{name}.bias"])
 
@@ -41,7 +41,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 class _Layer(nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Model, prefix: str, *, fused: bool) -> None:
+    def __init__(self, model: BertModel, prefix: str, *, fused: bool) -> None:
         super().__init__()
         self.heads = model.shape.num_attention_heads
         names = [f"{prefix}attention.self.{name}" for name in ("query", "key", "value")]
@@ -66,7 +66,7 @@ def _apply(layer: Any, x: Tensor) -> Tensor:
 
 
 class _Encoder(nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Model, *, fused: bool, compiled: bool) -> None:
+    def __init__(self, model: BertModel, *, fused: bool, compiled: bool) -> None:
         super().__init__()
         self.words, self.positions, self.segments = (
             nn.Embedding.from_pretrained(torch.from_numpy(model.weights[f"embeddings.{name}_embeddings.weight"]))
@@ -98,7 +98,7 @@ def _quantised(encoder: Any) -> Any:
 class Runner:
     """Holds one batch of tokens on the device."""
 
-    def __init__(self, model: Model | str, text: Text, case: Case, on_gpu: bool) -> None:
+    def __init__(self, model: BertModel | str, text: Text, case: WorkloadCase, on_gpu: bool) -> None:
         if isinstance(model, str):
             raise UnsupportedError("PyTorch does not run ONNX files")
         self._device = device(on_gpu)

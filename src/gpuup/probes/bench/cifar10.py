@@ -16,7 +16,7 @@ from . import cifar_recipe as recipe
 from .cifar_check import check_step
 from .cifar_data import read_batches, synthetic_examples
 from .cifar_recipe import Array, Trainer, Weights
-from .job import Case, Figures, Job, Progress
+from .job import Figures, Progress, WorkloadCase, WorkloadJob
 from .timing import figures, seconds_of, warm_up_seconds
 
 _CURVE_POINTS = 100
@@ -26,7 +26,7 @@ _TEST_BATCH = 250
 class _Team:
     """The ranks that train together. Without torchrun there is only one."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkloadJob) -> None:
         self.rank, self.size, self._device = 0, 1, None
         if job.parallel:
             self._device = join(job.on_gpu)
@@ -42,7 +42,7 @@ class _Team:
 class _Feeder:
     """Feeds a trainer its steps in chunks."""
 
-    def __init__(self, trainer: Trainer, case: Case, chunk: int, examples: int, team: _Team) -> None:
+    def __init__(self, trainer: Trainer, case: WorkloadCase, chunk: int, examples: int, team: _Team) -> None:
         self._trainer, self._case, self._chunk = trainer, case, chunk
         self._share = slice(team.rank * case.batch, (team.rank + 1) * case.batch)
         self._draws = recipe.draws(case.seed, examples, chunk, case.batch * team.size)
@@ -66,7 +66,7 @@ class _Feeder:
 
 
 class Workload:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkloadJob) -> None:
         self._job = job
         self._framework = importlib.import_module(f"{__package__}.cifar_{job.framework}")
         self._team = _Team(job)
@@ -75,7 +75,7 @@ class Workload:
         self._training = read_batches(files[:-1]) if files else synthetic_examples()
         self._test = read_batches(files[-1:]) if files else None
 
-    def measure(self, case: Case, progress: Progress) -> Figures:
+    def measure(self, case: WorkloadCase, progress: Progress) -> Figures:
         job, began = self._job, time.monotonic()
         chunk = max(1, min(25, 3200 // case.batch)) if job.on_gpu else 2
         trainer = self._trainer(case, chunk)
@@ -100,7 +100,7 @@ class Workload:
         curve = _curve(feeder.losses[: case.steps], self._team)
         return {**timed, "ranks": self._team.size, "losses": curve, "accuracy": self._accuracy(weights, progress)}
 
-    def _trainer(self, case: Case, chunk: int) -> Trainer:
+    def _trainer(self, case: WorkloadCase, chunk: int) -> Trainer:
         arguments = (recipe.first_weights(case.seed), *self._training, self._device)
         options: dict[str, Any] = {"parallel": True} if self._job.parallel else {}
         if case.loop == "plain":

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..verify.backend import WrongResultError
 from . import cifar_recipe as recipe
 from .cifar_recipe import Array, Trainer, Weights
-from .job import Case
+from .job import WorkloadCase
 from .timing import require_close
 
 _MOST_EXAMPLES = 8  # The batch repeats them, so that NumPy's work stays small.
@@ -18,7 +18,7 @@ _RATE, _NUDGE = 0.01, 1e-5
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 0.01, 0.25  # They leave room for bfloat16.
 
 
-def check_step(trainer: Trainer, case: Case, chunk: int, images: Array, labels: Array) -> None:
+def check_step(trainer: Trainer, case: WorkloadCase, chunk: int, images: Array, labels: Array) -> None:
     """Make a new trainer take one small step, and raise WrongResultError unless its loss and gradients are right.
 
     Along a right gradient, the slope of the loss equals the gradient's length. So NumPy needs no backward pass.

@@ -13,7 +13,7 @@ from . import cifar_recipe as recipe
 from .cifar_jax import PlainTrainer, augment, cross_entropy, descend
 from .cifar_recipe import Array, Weights
 from .jax_tools import TYPES
-from .job import Case
+from .job import WorkloadCase
 
 # Keeps XLA from fusing across it, which would compute a window again for each of its readers. From JAX 0.4.33.
 _barrier = getattr(lax, "optimization_barrier", lambda x: x)
@@ -95,7 +95,9 @@ _compiled_steps = jax.jit(_steps, static_argnums=0, donate_argnums=1)
 
 
 class TunedTrainer(PlainTrainer):
-    def __init__(self, weights: Weights, images: Array, labels: Array, device: Any, case: Case, chunk: int) -> None:
+    def __init__(
+        self, weights: Weights, images: Array, labels: Array, device: Any, case: WorkloadCase, chunk: int
+    ) -> None:
         super().__init__(recipe.to_tuned_layout(weights), images, labels, device)
         self._steps = functools.partial(_compiled_steps, str(case.precision))
 

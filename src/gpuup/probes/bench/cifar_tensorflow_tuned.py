@@ -7,7 +7,7 @@ import tensorflow as tf
 from . import cifar_recipe as recipe
 from .cifar_recipe import Array, Weights
 from .cifar_tensorflow import PlainTrainer, forward
-from .job import COMPILATION, Case
+from .job import COMPILATION, WorkloadCase
 from .tensorflow_tools import TYPES
 
 
@@ -20,7 +20,9 @@ def _normalise(x: Array) -> Array:
 
 
 class TunedTrainer(PlainTrainer):
-    def __init__(self, weights: Weights, images: Array, labels: Array, place: str, case: Case, chunk: int) -> None:
+    def __init__(
+        self, weights: Weights, images: Array, labels: Array, place: str, case: WorkloadCase, chunk: int
+    ) -> None:
         super().__init__(weights, images, labels, place)
         self._kind, self._loss_scale = TYPES[str(case.precision)], recipe.LOSS_SCALES[str(case.precision)]
         if COMPILATION in case.techniques:

@@ -40,7 +40,7 @@ def _pool(x: Array) -> Array:
     return functional.max_pool2d(x, 3, 2, ceil_mode=True)  # pads the far edges only, as SAME does here
 
 
-class Network(nn.Module):  # type: ignore[misc]
+class CifarNetwork(nn.Module):  # type: ignore[misc]
     def __init__(self, weights: Weights) -> None:
         super().__init__()
         for name, array in weights.items():
@@ -56,7 +56,7 @@ class Network(nn.Module):  # type: ignore[misc]
 
 
 def scorer(weights: Weights, place: Any) -> Callable[[Array], Array]:
-    network = Network(weights).to(place).requires_grad_(False)
+    network = CifarNetwork(weights).to(place).requires_grad_(False)
     return lambda images: network(torch.from_numpy(images).to(place)).cpu().numpy()
 
 
@@ -65,7 +65,7 @@ class PlainTrainer:
         self._device = place
         torch.backends.cudnn.benchmark = True
         self._images, self._labels = torch.from_numpy(images).to(place), torch.from_numpy(labels).long().to(place)
-        self._network = Network(weights).to(place)
+        self._network = CifarNetwork(weights).to(place)
         self._forward = nn.parallel.DistributedDataParallel(self._network) if parallel else self._network
         named = dict(self._network.named_parameters())
         decayed = {"params": [named.pop(name) for name in recipe.DECAYED], "weight_decay": recipe.WEIGHT_DECAY}

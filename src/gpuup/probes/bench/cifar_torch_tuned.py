@@ -11,7 +11,7 @@ from torch.nn import functional
 from . import cifar_recipe as recipe
 from .cifar_recipe import Array, Weights
 from .cifar_torch import augment
-from .job import COMPILATION, GRAPH_REPLAY, Case
+from .job import COMPILATION, GRAPH_REPLAY, WorkloadCase
 from .torch_tools import TYPES, as_graph, staged
 
 
@@ -105,7 +105,7 @@ class TunedTrainer:
         images: Array,
         labels: Array,
         device: Any,
-        case: Case,
+        case: WorkloadCase,
         chunk: int,
         *,
         parallel: bool = False,

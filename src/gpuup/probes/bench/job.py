@@ -10,7 +10,7 @@ Figures = Dict[str, Any]
 Progress = Callable[[float], None]
 
 
-class Case(NamedTuple):
+class WorkloadCase(NamedTuple):
     test: str
     unit: str
     precision: str | None
@@ -21,7 +21,7 @@ class Case(NamedTuple):
     seed: int
 
 
-class Job(NamedTuple):
+class WorkloadJob(NamedTuple):
     workload: str
     framework: str
     on_gpu: bool

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .job import Case, Figures, Job, Progress
+from .job import Figures, Progress, WorkloadCase, WorkloadJob
 from .timing import require_close, seconds_of, time_calls
 
 Start = Callable[[], Any]  # queues one operation, and gives its result without waiting
@@ -24,12 +24,12 @@ _TOLERANCES = {"fp64": 1e-9, "fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 5
 
 
 class Workload:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkloadJob) -> None:
         self._job = job
         self.operations = importlib.import_module(f"{__package__}.limits_{job.framework}").Operations(job.on_gpu)
         self._random = np.random.default_rng(0)
 
-    def measure(self, case: Case, progress: Progress) -> Figures:
+    def measure(self, case: WorkloadCase, progress: Progress) -> Figures:
         began = time.monotonic()
         start, items, check = self.matrix(str(case.precision)) if case.test == "matrix" else self._bytes(case.test)
         queued = min(_MOST_QUEUED, 1 + int(_LONG_ENOUGH_SECONDS / self._seconds(start)))

@@ -16,18 +16,18 @@ from typing import Any, Sequence
 
 from ..channel import Channel, describe
 from ..verify.backend import UnsupportedError, WrongDeviceError, WrongResultError
-from .job import BadInputError, Case, Job
+from .job import BadInputError, WorkloadCase, WorkloadJob
 
 _KINDS = {WrongDeviceError: "device", WrongResultError: "numbers", BadInputError: "input"}
 
 
-class Probe:
-    def __init__(self, job: Job) -> None:
+class WorkloadRun:
+    def __init__(self, job: WorkloadJob) -> None:
         self._job = job
         self._channel = Channel()
         self._leads = not job.parallel or os.environ["RANK"] == "0"
 
-    def run(self, cases: Sequence[Case]) -> int:
+    def run(self, cases: Sequence[WorkloadCase]) -> int:
         try:
             self._send("started", pid=os.getpid())
             self._open_device()
@@ -64,6 +64,8 @@ class Probe:
 
 
 if __name__ == "__main__":
-    status = Probe(Job(**json.loads(sys.argv[1]))).run([Case(**case) for case in json.loads(sys.argv[2])])
+    status = WorkloadRun(WorkloadJob(**json.loads(sys.argv[1]))).run(
+        [WorkloadCase(**case) for case in json.loads(sys.argv[2])]
+    )
     sys.stdout.flush()
     os._exit(status)  # NCCL's own clean-up can hang while a graph holds one of its operations

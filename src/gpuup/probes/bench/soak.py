@@ -10,7 +10,7 @@ import numpy as np
 
 from ..verify.backend import WrongResultError
 from . import limits
-from .job import Case, Figures, Job, Progress
+from .job import Figures, Progress, WorkloadCase, WorkloadJob
 
 _ROUND_SECONDS = 0.1  # Products are queued for about so long before their checksums are read.
 _MOST_QUEUED = 16  # Each may hold a result in memory.
@@ -74,12 +74,12 @@ class Patterns:
 
 
 class Workload:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkloadJob) -> None:
         self._job = job
         self._limits = limits.Workload(job)
         self._operations = self._limits.operations
 
-    def measure(self, case: Case, progress: Progress) -> Figures:
+    def measure(self, case: WorkloadCase, progress: Progress) -> Figures:
         """The first product is checked against NumPy's, and every later one must have the same checksum."""
         operations, seconds = self._operations, self._job.seconds
         self._start, items, check = self._limits.matrix(str(case.precision))

@@ -11,7 +11,7 @@ from typing import Any, Callable, Sequence
 import numpy as np
 
 from ..verify.backend import WrongResultError
-from .job import Figures, Job
+from .job import Figures, WorkloadJob
 
 
 def require_close(found: Any, expected: Any, tolerance: float, what: str) -> float:
@@ -22,7 +22,7 @@ def require_close(found: Any, expected: Any, tolerance: float, what: str) -> flo
     return error
 
 
-def warm_up_seconds(job: Job) -> float:
+def warm_up_seconds(job: WorkloadJob) -> float:
     """Return the seconds of steady work for clocks and averaging power sensors to settle."""
     return min(0.5, job.seconds / 4)
 
@@ -44,7 +44,7 @@ def figures(began: float, started: float, repeats: Sequence[tuple[float, float]]
     }
 
 
-def time_calls(work: Callable[[], object], items: float, job: Job, began: float) -> tuple[Figures, list[float]]:
+def time_calls(work: Callable[[], object], items: float, job: WorkloadJob, began: float) -> tuple[Figures, list[float]]:
     """Return the figures, and the seconds of each timed call. `work` does `items` and waits for the device."""
     work()
     _calls_for(work, warm_up_seconds(job))

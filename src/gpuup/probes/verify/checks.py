@@ -12,7 +12,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 
 from . import without_numpy
 from .backend import Array, Backend, UnsupportedError, WrongResultError
-from .schedule import Job, Margin, Task
+from .schedule import Margin, ProofJob, ScheduledCheck
 
 # The largest relative errors that pass. docs/verify.md says how they are measured.
 TOLERANCES = {"float32": 2e-4, "tf32": 2e-2, "float16": 6e-2, "bfloat16": 6e-2}
@@ -27,7 +27,7 @@ _FEWEST_THREADS, _MOST_THREADS = 2, 6
 _SHORT_NAMES = {"float16": "fp16", "bfloat16": "bf16"}
 
 
-class Case(NamedTuple):
+class OperationCase(NamedTuple):
     operation: str
     arrays: Sequence[Array]
     options: dict[str, int] = {}
@@ -37,7 +37,7 @@ class Case(NamedTuple):
     suits_winograd: bool = False
 
 
-def tasks(backend: Backend, job: Job) -> Iterator[Task]:
+def tasks(backend: Backend, job: ProofJob) -> Iterator[ScheduledCheck]:
     """Yield the array checks, if the package computes with arrays, and the package's own."""
     if not backend.has_arrays:
         yield from _own_tasks(backend)
@@ -48,7 +48,7 @@ def tasks(backend: Backend, job: Job) -> Iterator[Task]:
     yield from _side_by_side(others, threads) if backend.compiles_in_threads and threads >= _FEWEST_THREADS else others
 
 
-def _side_by_side(planned: Sequence[Task], threads: int) -> Iterator[Task]:
+def _side_by_side(planned: Sequence[ScheduledCheck], threads: int) -> Iterator[ScheduledCheck]:
     """Yield tasks with the same results. The first to be performed starts them all, and each waits for its own."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -64,9 +64,9 @@ def _side_by_side(planned: Sequence[Task], threads: int) -> Iterator[Task]:
         yield task._replace(action=functools.partial(result_of, number))
 
 
-def _own_tasks(backend: Backend) -> Iterator[Task]:
+def _own_tasks(backend: Backend) -> Iterator[ScheduledCheck]:
     for name, action in backend.own_checks().items():
-        yield Task(name, action, core=name not in backend.optional)
+        yield ScheduledCheck(name, action, core=name not in backend.optional)
 
 
 def _reference() -> ModuleType:
@@ -78,67 +78,74 @@ def _reference() -> ModuleType:
 
 
 class ArrayChecks:
-    def __init__(self, backend: Backend, job: Job, reference: ModuleType) -> None:
+    def __init__(self, backend: Backend, job: ProofJob, reference: ModuleType) -> None:
         self._backend = backend
         self._job = job
         self._reference = reference
         self._data = reference.Data()
         self._on_gpu = backend.device.vendor is not None
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self) -> Iterator[ScheduledCheck]:
         backend, exact = self._backend, self._data.exact
         products, convolutions, attention = self._products(), self._convolutions(), self._attention()
-        yield self._task("copy", [Case("add", self._arrays((1021, 257), (1021, 257)), feels_tf32=False)])
+        yield self._task("copy", [OperationCase("add", self._arrays((1021, 257), (1021, 257)), feels_tf32=False)])
         yield self._task("matmul", products)
         yield self._task("matmul-small", self._small_products())
         yield self._task("convolution", convolutions)
-        yield self._task("reductions", [Case("reductions", self._arrays((517, 1031)), feels_tf32=False)])
-        system = Case("solve", [self._data.pivoting_matrix(67), self._data.normal((67, 3))])
+        yield self._task("reductions", [OperationCase("reductions", self._arrays((517, 1031)), feels_tf32=False)])
+        system = OperationCase("solve", [self._data.pivoting_matrix(67), self._data.normal((67, 3))])
         yield self._task("solve", [system])._replace(may_lack=backend.may_lack_libraries)
-        signal = Case("fft", self._arrays((4, 256)), feels_tf32=False)
+        signal = OperationCase("fft", self._arrays((4, 256)), feels_tf32=False)
         yield self._task("fft", [signal])._replace(may_lack=backend.may_lack_libraries)
-        yield Task("random", self._check_random, core="random" not in backend.optional)
+        yield ScheduledCheck("random", self._check_random, core="random" not in backend.optional)
         yield self._task("attention", attention)
         network = [exact((64, 12)), exact((64, 4)), exact((12, 8), 1 / 4), exact((8, 4), 1 / 4)]
         filters = self._arrays((2, 4, 6, 7), (8, 4, 3, 3), (2, 8, 6, 7))
-        gradients = [Case("gradients", network), Case("convolution_gradients", filters, suits_winograd=True)]
+        gradients = [
+            OperationCase("gradients", network),
+            OperationCase("convolution_gradients", filters, suits_winograd=True),
+        ]
         yield self._task("gradients", gradients)
-        yield self._task("training", [Case("train", network)])
+        yield self._task("training", [OperationCase("train", network)])
         for dtype, short in _SHORT_NAMES.items():
             for name, cases in (("matmul", products[:2]), ("convolution", convolutions[:1]), ("attention", attention)):
                 half = self._task(f"{name}-{short}", cases, dtype)
                 yield half._replace(core=half.core and self._on_gpu, may_lack=backend.may_lack_libraries)
         yield from _own_tasks(backend)
         if not self._job.quick or "jit" not in backend.optional:
-            yield self._task("jit", [Case("fused", [exact((96, 64)), exact((64, 64), 1 / 8)])])
+            yield self._task("jit", [OperationCase("fused", [exact((96, 64)), exact((64, 64), 1 / 8)])])
 
     def _arrays(self, *shapes: Sequence[int]) -> list[Array]:
         return [self._data.exact(shape) for shape in shapes]
 
-    def _products(self) -> list[Case]:
+    def _products(self) -> list[OperationCase]:
         # Libraries pick kernels by size: whole tiles, ragged tiles and batches all take different ones.
         shapes = (((512, 256), (256, 384)), ((127, 259), (259, 65)), ((3, 33, 47), (3, 47, 29)))
-        cases = [Case("matmul", self._arrays(*pair), feels_tf32=False) for pair in shapes]
-        return [*cases, Case("matmul", [self._data.normal((127, 259)), self._data.normal((259, 65))])]
+        cases = [OperationCase("matmul", self._arrays(*pair), feels_tf32=False) for pair in shapes]
+        return [*cases, OperationCase("matmul", [self._data.normal((127, 259)), self._data.normal((259, 65))])]
 
-    def _small_products(self) -> list[Case]:
+    def _small_products(self) -> list[OperationCase]:
         sizes = ((2, 2, 2), (3, 5, 7), (1, 129, 17), (8, 8, 8))
-        return [Case("matmul", self._arrays((m, k), (k, n)), feels_tf32=False) for m, k, n in sizes]
+        return [OperationCase("matmul", self._arrays((m, k), (k, n)), feels_tf32=False) for m, k, n in sizes]
 
-    def _convolutions(self) -> list[Case]:
+    def _convolutions(self) -> list[OperationCase]:
         return [
-            Case("convolution", self._arrays((4, 16, 19, 23), (32, 16, 3, 3)), {"stride": 1}, suits_winograd=True),
-            Case("convolution", self._arrays((2, 3, 31, 31), (8, 3, 5, 5)), {"stride": 2}),
+            OperationCase(
+                "convolution", self._arrays((4, 16, 19, 23), (32, 16, 3, 3)), {"stride": 1}, suits_winograd=True
+            ),
+            OperationCase("convolution", self._arrays((2, 3, 31, 31), (8, 3, 5, 5)), {"stride": 2}),
         ]
 
-    def _attention(self) -> list[Case]:
+    def _attention(self) -> list[OperationCase]:
         shape = (2, 4, 80, 64)
-        return [Case("attention", [self._data.exact(shape, 1 / 2), *self._arrays(shape, shape)])]
+        return [OperationCase("attention", [self._data.exact(shape, 1 / 2), *self._arrays(shape, shape)])]
 
-    def _task(self, name: str, cases: Sequence[Case], dtype: str = "float32") -> Task:
-        return Task(name, functools.partial(self._check, cases, dtype), core=name not in self._backend.optional)
+    def _task(self, name: str, cases: Sequence[OperationCase], dtype: str = "float32") -> ScheduledCheck:
+        return ScheduledCheck(
+            name, functools.partial(self._check, cases, dtype), core=name not in self._backend.optional
+        )
 
-    def _check(self, cases: Sequence[Case], dtype: str) -> Margin:
+    def _check(self, cases: Sequence[OperationCase], dtype: str) -> Margin:
         if dtype != "float32" and dtype not in self._job.precisions:
             raise UnsupportedError(f"this GPU has no {_SHORT_NAMES[dtype]} arithmetic")
         reference, margins = self._reference, []
@@ -151,7 +158,7 @@ class ArrayChecks:
                 margins.append(Margin(reference.compare(got[part], right, tolerance, what), tolerance))
         return max(margins, key=lambda margin: margin.error / margin.tolerance)
 
-    def _tolerance(self, case: Case, dtype: str) -> float:
+    def _tolerance(self, case: OperationCase, dtype: str) -> float:
         if dtype == "bfloat16" and not self._on_gpu:
             return BFLOAT16_ON_THE_CPU_TOLERANCE
         may_use_tf32 = dtype == "float32" and case.feels_tf32 and self._on_gpu and "tf32" in self._job.precisions

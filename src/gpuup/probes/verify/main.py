@@ -1,6 +1,6 @@
 """usage: verify.main JOB
 
-JOB is a `schedule.Job` in JSON. Nothing heavy is imported before the package, whose import is timed.
+JOB is a `schedule.ProofJob` in JSON. Nothing heavy is imported before the package, whose import is timed.
 """
 
 from __future__ import annotations
@@ -15,19 +15,19 @@ from types import ModuleType
 from ..channel import Channel
 from .backend import Backend, WrongDeviceError
 from .checks import tasks
-from .schedule import Job, Task, perform
+from .schedule import ProofJob, ScheduledCheck, perform
 
 
-class Probe:
+class ProofRun:
     proof: ModuleType
     backend: Backend
 
-    def __init__(self, job: Job, channel: Channel) -> None:
+    def __init__(self, job: ProofJob, channel: Channel) -> None:
         self.job = job
         self.channel = channel
 
     def run(self) -> None:
-        opening = (Task("import", self.load), Task("device", self.open_device))
+        opening = (ScheduledCheck("import", self.load), ScheduledCheck("device", self.open_device))
         if all(perform(task, self.channel, self.job.timeout) for task in opening):
             planned = list(tasks(self.backend, self.job))
             self.channel.send("plan", planned={task.name: task.core for task in planned})
@@ -65,4 +65,4 @@ def _forget_shadowed_modules() -> None:
 
 
 if __name__ == "__main__":
-    Probe(Job(**json.loads(sys.argv[1])), Channel()).run()
+    ProofRun(ProofJob(**json.loads(sys.argv[1])), Channel()).run()

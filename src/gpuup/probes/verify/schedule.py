@@ -22,7 +22,7 @@ _LACKING = re.compile(
 )
 
 
-class Job(NamedTuple):
+class ProofJob(NamedTuple):
     proof: str  # The module of this package that opens the backend.
     device: str  # It is "gpu", "cpu", or "default" for whichever the framework picks.
     timeout: float  # It limits each check.
@@ -36,14 +36,14 @@ class Margin(NamedTuple):
     tolerance: float
 
 
-class Task(NamedTuple):
+class ScheduledCheck(NamedTuple):
     name: str
     action: Callable[[], Margin | None]
     core: bool = True
     may_lack: bool = False
 
 
-def perform(task: Task, channel: Channel, timeout: float) -> bool:
+def perform(task: ScheduledCheck, channel: Channel, timeout: float) -> bool:
     """Run one check, report it, and return whether it passed."""
     channel.send("start", name=task.name, core=task.core)
     os.write(2, f"\n{MARK}{task.name}\n".encode())  # It tells which check a library's messages belong to.

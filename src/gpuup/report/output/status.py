@@ -14,7 +14,7 @@ class ProofOutput(Struct, frozen=True, kw_only=True):
     driver: str | None
 
 
-class GpuPackageOutput(Struct, frozen=True, kw_only=True):
+class PackageStatusOutput(Struct, frozen=True, kw_only=True):
     name: str
     version: str
     build: str | None
@@ -31,7 +31,7 @@ class ChangeOutput(Struct, frozen=True, kw_only=True):
 
 class Output(Struct, frozen=True, kw_only=True):
     environment: str
-    gpu_packages: tuple[GpuPackageOutput, ...]
+    gpu_packages: tuple[PackageStatusOutput, ...]
     lock: str | None
     drift: tuple[Drift, ...]
     changes: tuple[ChangeOutput, ...]
@@ -85,9 +85,9 @@ def _proof(package: PackageStatus) -> str:
     return f"proven {proof.time} on {place}" + (f", but {package.doubt}." if package.doubt else ". That still holds.")
 
 
-def _package_output(package: PackageStatus) -> GpuPackageOutput:
+def _package_output(package: PackageStatus) -> PackageStatusOutput:
     proof = package.proof
-    return GpuPackageOutput(
+    return PackageStatusOutput(
         name=package.name,
         version=package.version,
         build=package.build,

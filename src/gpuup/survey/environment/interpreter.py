@@ -21,6 +21,8 @@ from gpuup.survey.environment.locating import locate_environment
 from gpuup.survey.environment.settings import read_settings
 
 OLDEST_PYTHON = (3, 8)
+# Best served by wheels first. uv or conda can fetch any of them.
+OBTAINABLE_PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8")
 
 _START_SECONDS = 60  # network file systems are slow when cold
 

@@ -25,18 +25,16 @@ from gpuup.survey.project.declared import (
 )
 from gpuup.survey.project.versions import from_conda
 
-_MATCH = re.compile(r"(?:(?P<channel>.+)::)?(?P<name>[\w.-]+)\s*(?P<rest>[^\[]*)(?:\[.*\])?")
+_MATCH = re.compile(r"(?:.+::)?(?P<name>[\w.-]+)\s*(?P<rest>[^\[]*)(?:\[.*\])?")
 _WITH_BUILD = re.compile(r"=*([\w.*+!]+)[= ]+[\w.*+]+")
 
 
 class _EnvironmentFile(Struct):
-    channels: list[str] | None = None
     dependencies: list[str | dict[str, list[str] | None]] | None = None
 
 
 class _Dependency(Location):
     version: str = "*"
-    channel: str | None = None
     extras: list[str] = []
     index: str | None = None
     editable: bool = False
@@ -46,7 +44,6 @@ class _Feature(Struct, rename="kebab"):
     dependencies: dict[str, str | _Dependency] = {}
     pypi_dependencies: dict[str, str | _Dependency] = {}
     pypi_options: dict[str, Any] = {}
-    channels: list[str | dict[str, Any]] = []
     target: dict[str, "_Feature"] = {}
 
 
@@ -76,7 +73,6 @@ def read_environment_file(file: Path, selection: Selection) -> Declared:
         python=next((package.specifier for package in packages if package.name == "python"), ""),
         lines=tuple(_anchored(line, file.parent) for line in for_pip),
         conda=tuple(package for package in packages if package.name != "python"),
-        channels=tuple(document.channels or ()),
     )
 
 
@@ -101,7 +97,6 @@ def read_pixi(file: Path, selection: Selection) -> Declared:
     lines += [f"--extra-index-url {url}" for url in options.get("extra-index-urls", ())]
     links = options.get("find-links", ())
     lines += [f"--find-links {link.get('url') or (file.parent / link['path']).resolve().as_uri()}" for link in links]
-    channels = (channel for table in tables for channel in table.channels)
     return Declared(
         file=file,
         tool="pixi",
@@ -109,11 +104,9 @@ def read_pixi(file: Path, selection: Selection) -> Declared:
         lines=(*lines, *(_wheel_line(name, dependency, file) for name, dependency in wheels.items())),
         tied={name: dependency.index for name, dependency in wheels.items() if dependency.index},
         conda=tuple(
-            DeclaredCondaPackage(name=name, specifier=_specifier(dependency.version, file), channel=dependency.channel)
+            DeclaredCondaPackage(name=name, specifier=_specifier(dependency.version, file))
             for name, dependency in conda.items()
         ),
-        channels=tuple(dict.fromkeys(each if isinstance(each, str) else each["channel"] for each in channels)),
-        groups=tuple(pixi.feature),
     )
 
 
@@ -137,7 +130,7 @@ def _matched(text: str, file: Path) -> DeclaredCondaPackage:
         raise bad_entry(text, file, "is not a conda package")
     with_build = _WITH_BUILD.fullmatch(found["rest"])
     specifier = _specifier(with_build[1] if with_build else found["rest"], file)
-    return DeclaredCondaPackage(name=found["name"].lower(), specifier=specifier, channel=found["channel"])
+    return DeclaredCondaPackage(name=found["name"].lower(), specifier=specifier)
 
 
 def _specifier(constraint: str, file: Path) -> str:

@@ -29,7 +29,6 @@ class Selection(Struct, frozen=True, kw_only=True):
 class DeclaredCondaPackage(Struct, frozen=True, kw_only=True):
     name: str
     specifier: str = ""  # PEP 440.
-    channel: str | None = None
 
 
 class Declared(Struct, frozen=True, kw_only=True):
@@ -47,9 +46,7 @@ class Declared(Struct, frozen=True, kw_only=True):
     hashes: dict[str, tuple[str, ...]] = {}  # A lock's SHA-256 digests, by project.
     tied: dict[str, str] = {}  # For a project, the only index that it may come from.
     conda: tuple[DeclaredCondaPackage, ...] = ()
-    channels: tuple[str, ...] = ()
-    extras: tuple[str, ...] = ()  # These two are all that the file offers.
-    groups: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()  # These are all that the file offers.
     is_package: bool = False  # Its tool also installs the project itself, which runs the project's build code.
     also_read: tuple[Path, ...] = ()
     gaps: tuple[str, ...] = ()  # Each is a sentence about something that could not be read or expressed.

@@ -108,7 +108,6 @@ def read_poetry(file: Path, selection: Selection) -> Declared:
         lines=tuple(dict.fromkeys(lines)),
         tied=tied,
         extras=(*metadata.optional_dependencies, *poetry.extras),
-        groups=tuple(groups),
         is_package=poetry.package_mode and bool(document.build_system),
         gaps=tuple(gaps),
     )

@@ -113,7 +113,6 @@ def read_pyproject(file: Path, selection: Selection) -> Declared:
         overrides=tuple(str(parsed(text, file)) for text in uv.override_dependencies),
         tied=tied,
         extras=tuple(metadata.optional_dependencies),
-        groups=tuple(document.dependency_groups),
         is_package=bool(metadata.name and can_build) if uv.package is None else uv.package,
         also_read=tuple(files),
         gaps=tuple(gaps),

@@ -21,7 +21,7 @@ from gpuup.catalog.packages import frameworks
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import InputError
 from gpuup.support.files import read_text
-from gpuup.support.text import shortened
+from gpuup.support.text import listed, shortened
 from gpuup.survey.indexes.credentials import VARIABLE, Credentials, expand
 from gpuup.survey.indexes.pip_settings import Option, pip_options
 from gpuup.survey.indexes.sources import Sources, as_url, find_sources, local_path
@@ -122,8 +122,7 @@ def without_gpu_pins(user: UserRequirements, dialog: Dialog) -> UserRequirements
     """Leave out what `pip freeze` recorded of another machine's GPU build, which would fight the planned one."""
     lines = (*user.named, *user.constraints)
     if dropped := [line for line in lines if _FROZEN_RUNTIME.match(line)]:
-        more = f" and {len(dropped) - 3} more" if dropped[3:] else ""
-        dialog.note(f"The GPU build brings its own libraries, so these are left out: {', '.join(dropped[:3])}{more}.")
+        dialog.note(f"The GPU build brings its own libraries, so these are left out: {listed(dropped, 3)}.")
     # Another package's label stays, since without it a stranger's release of that name would do.
     relabelled = {line: _BUILD_LABEL.sub("", line) for line in lines if _BUILD_LABEL.search(line) and _is_planned(line)}
     if relabelled:

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.targets import target_info
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, titles
+from gpuup.doctor.case import Case, Checks, Fix, finding, named, titles
 from gpuup.doctor.checks.access import barred_finding, groups_to_join
 from gpuup.doctor.checks.collectives import joins_gpus
 from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, is_confined, module_not_loaded, none_usable
 from gpuup.doctor.fixes import as_root, change_variables, replan
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 from gpuup.survey.machine.facts import Gpu
 
 _FIRST_HIP_TO_FIND_DXG = (7, 13)

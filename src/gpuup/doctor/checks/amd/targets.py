@@ -12,10 +12,11 @@ from gpuup.catalog.targets import (
     target_version,
 )
 from gpuup.catalog.vendors import visibility_variables
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, titles
+from gpuup.doctor.case import Case, Checks, Fix, finding, named, titles
 from gpuup.doctor.checks.builds import kernels_missing
 from gpuup.doctor.checks.visibility import gpus_seen
 from gpuup.doctor.fixes import change_variables, gpuup_command, replan, setting
+from gpuup.support.text import listed
 from gpuup.survey.environment.evidence import Kernels, Stack
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.selection import override_variable, runtime_gpus, target_id

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.vendors import vendor_record
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed
+from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.checks.compilers import build_severity, target_list_unfit
 from gpuup.doctor.fixes import (
     as_root,
@@ -15,7 +15,7 @@ from gpuup.doctor.fixes import (
     shell_line,
     system_install,
 )
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 
 _FIRST_CMAKE_WITH_HIP = (3, 21)
 _AMD_TARGET_VARIABLES = ("PYTORCH_ROCM_ARCH", "TF_ROCM_AMDGPU_TARGETS", "AMDGPU_TARGETS", "GPU_TARGETS")

@@ -6,10 +6,11 @@ from gpuup.catalog.drivers import branch_of
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.targets import target_info
 from gpuup.catalog.terms import Severity
-from gpuup.doctor.case import Case, Checks, finding, listed, named, nvidia_cards, titles
+from gpuup.doctor.case import Case, Checks, finding, named, nvidia_cards, titles
 from gpuup.doctor.checks.access import barred_finding, groups_to_join
 from gpuup.doctor.checks.driver import HOST_PLAN, distinct_models, is_confined, module_not_loaded, none_usable
 from gpuup.doctor.fixes import as_root, change_variables, path_starting_with
+from gpuup.support.text import listed
 
 
 def nouveau_in_use(case: Case) -> Iterator[Finding]:

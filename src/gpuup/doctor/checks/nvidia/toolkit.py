@@ -8,7 +8,7 @@ from gpuup.catalog.drivers import driver_for_ptx
 from gpuup.catalog.finding import Finding, Remedy
 from gpuup.catalog.targets import target_info, target_version
 from gpuup.catalog.terms import Severity
-from gpuup.doctor.case import Case, Checks, Fix, finding, listed, named, runtime_major
+from gpuup.doctor.case import Case, Checks, Fix, finding, named, runtime_major
 from gpuup.doctor.checks.builds import kernels_missing
 from gpuup.doctor.checks.compilers import build_severity, target_list_unfit
 from gpuup.doctor.checks.libraries import how_taken
@@ -21,7 +21,7 @@ from gpuup.doctor.fixes import (
     system_install,
     take_off_path,
 )
-from gpuup.support.text import version_numbers
+from gpuup.support.text import listed, version_numbers
 from gpuup.survey.environment.evidence import Kernels, Stack
 from gpuup.survey.machine.facts import Gpu
 

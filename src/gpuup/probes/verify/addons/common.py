@@ -18,7 +18,7 @@ Check = Callable[[Any], "Margin | None"]
 CPU = Device("CPU")
 
 
-class AddOn(Backend):
+class AddOnBackend(Backend):
     """Each check is given `place`, which names the device in the package's own terms."""
 
     has_arrays = False

@@ -7,7 +7,7 @@ import ctranslate2
 import numpy
 
 from ..backend import Backend
-from .common import CPU, AddOn, Margin, compare, first_gpu, no_gpu, version_of
+from .common import CPU, AddOnBackend, Margin, compare, first_gpu, no_gpu, version_of
 
 VERSION = version_of(ctranslate2)
 _WIDTH = 32
@@ -41,5 +41,5 @@ def _save_model(folder: str) -> None:
 
 def open_backend(wanted: str) -> Backend:
     if wanted != "cpu" and ctranslate2.get_cuda_device_count():
-        return AddOn(first_gpu(), "cuda", (scores,))
-    return AddOn(CPU if wanted == "cpu" else no_gpu("it finds no GPU, or is a CPU-only build"), "cpu", (scores,))
+        return AddOnBackend(first_gpu(), "cuda", (scores,))
+    return AddOnBackend(CPU if wanted == "cpu" else no_gpu("it finds no GPU, or is a CPU-only build"), "cpu", (scores,))

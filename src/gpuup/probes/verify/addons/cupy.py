@@ -4,7 +4,7 @@ import cupy
 import numpy
 
 from ..backend import Backend, Device
-from .common import CPU, AddOn, Margin, compare, version_of
+from .common import CPU, AddOnBackend, Margin, compare, version_of
 
 VERSION = version_of(cupy)
 _NUMBERS = numpy.random.default_rng(20).standard_normal((64, 64), dtype="float32")
@@ -24,6 +24,6 @@ def sort(place: int) -> Margin:
 
 def open_backend(wanted: str) -> Backend:
     if wanted == "cpu":
-        return AddOn(CPU, None, ())
+        return AddOnBackend(CPU, None, ())
     name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    return AddOn(Device(name, "amd" if cupy.cuda.runtime.is_hip else "nvidia"), 0, (elementwise, matmul, sort))
+    return AddOnBackend(Device(name, "amd" if cupy.cuda.runtime.is_hip else "nvidia"), 0, (elementwise, matmul, sort))

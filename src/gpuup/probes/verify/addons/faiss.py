@@ -4,7 +4,7 @@ import faiss
 import numpy
 
 from ..backend import CPU_BUILD, Backend
-from .common import CPU, AddOn, Margin, compare, first_gpu, no_gpu, version_of
+from .common import CPU, AddOnBackend, Margin, compare, first_gpu, no_gpu, version_of
 
 VERSION = version_of(faiss)
 
@@ -27,4 +27,4 @@ def open_backend(wanted: str) -> Backend:
         device = CPU_BUILD
     else:
         device = first_gpu() if faiss.get_num_gpus() else no_gpu("it finds no GPU")
-    return AddOn(device, device.vendor is not None, (search,))
+    return AddOnBackend(device, device.vendor is not None, (search,))

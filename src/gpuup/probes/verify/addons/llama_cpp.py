@@ -9,7 +9,7 @@ import llama_cpp
 import numpy
 
 from ..backend import CPU_BUILD, Backend, Device
-from .common import CPU, AddOn, Margin, compare, no_gpu, version_of
+from .common import CPU, AddOnBackend, Margin, compare, no_gpu, version_of
 
 VERSION = version_of(llama_cpp)
 _CPU, _GPU, _INTEGRATED_GPU = range(3)  # These are ggml's kinds of device.
@@ -52,8 +52,8 @@ def open_backend(wanted: str) -> Backend:
     name = _call("backend_dev_description", gpu, returns=c_char_p).decode() if gpu else ""
     vendor = next((vendor for vendor, pattern in _MAKERS.items() if re.search(pattern, name)), None)
     if vendor and wanted != "cpu":
-        return AddOn(Device(name, vendor), gpu, (matmul,))
+        return AddOnBackend(Device(name, vendor), gpu, (matmul,))
     with open("/proc/self/maps") as maps:
         has_backend = re.search(r"libggml-(cuda|hip|vulkan|sycl)", maps.read())
     device = CPU if wanted == "cpu" else no_gpu("it finds no GPU") if has_backend else CPU_BUILD
-    return AddOn(device, _call("backend_dev_by_type", _CPU), (matmul,))
+    return AddOnBackend(device, _call("backend_dev_by_type", _CPU), (matmul,))

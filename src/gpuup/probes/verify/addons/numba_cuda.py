@@ -7,7 +7,7 @@ import numpy
 from numba import cuda
 
 from ..backend import Backend, Device
-from .common import CPU, AddOn, Margin, compare, first_gpu, version_of
+from .common import CPU, AddOnBackend, Margin, compare, first_gpu, version_of
 
 VERSION = version_of(numba)
 
@@ -26,8 +26,8 @@ def kernel(place: int) -> Margin:
 
 def open_backend(wanted: str) -> Backend:
     if numba.config.ENABLE_CUDASIM:
-        return AddOn(Device("CPU", why_not_gpu="NUMBA_ENABLE_CUDASIM is set", tried_gpu=False), None, ())
+        return AddOnBackend(Device("CPU", why_not_gpu="NUMBA_ENABLE_CUDASIM is set", tried_gpu=False), None, ())
     if wanted == "cpu":
-        return AddOn(CPU, None, ())
+        return AddOnBackend(CPU, None, ())
     cuda.get_current_device()
-    return AddOn(first_gpu(), 0, (kernel,))
+    return AddOnBackend(first_gpu(), 0, (kernel,))

@@ -8,7 +8,7 @@ import uuid
 import pynvml
 
 from ..backend import Backend
-from .common import CPU, AddOn, Margin, compare, version_of
+from .common import CPU, AddOnBackend, Margin, compare, version_of
 from .driver import Driver
 
 VERSION = version_of(pynvml)
@@ -29,6 +29,6 @@ def memory(driver: Driver) -> Margin | None:
 
 def open_backend(wanted: str) -> Backend:
     if wanted == "cpu":
-        return AddOn(CPU, None, ())
+        return AddOnBackend(CPU, None, ())
     driver = Driver()
-    return AddOn(driver.device, driver, (memory,))
+    return AddOnBackend(driver.device, driver, (memory,))

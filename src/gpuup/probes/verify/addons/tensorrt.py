@@ -6,7 +6,7 @@ import numpy
 import tensorrt
 
 from ..backend import Backend
-from .common import CPU, AddOn, Margin, compare, version_of
+from .common import CPU, AddOnBackend, Margin, compare, version_of
 from .driver import Driver
 
 VERSION = version_of(tensorrt)
@@ -30,6 +30,6 @@ def engine(driver: Driver) -> Margin:
 
 def open_backend(wanted: str) -> Backend:
     if wanted == "cpu":
-        return AddOn(CPU, None, ())
+        return AddOnBackend(CPU, None, ())
     driver = Driver()
-    return AddOn(driver.device, driver, (engine,))
+    return AddOnBackend(driver.device, driver, (engine,))

@@ -1,4 +1,4 @@
-"""An extension that the catalog lacks. The probe's second argument describes it, as `Subject` in JSON.
+"""An extension that the catalog lacks. The probe's second argument describes it, as `UnlistedExtension` in JSON.
 
 Its functions are unknown, so its libraries are linked and their kernels are loaded onto the GPU. Only its project's own
 check can compare numbers.
@@ -19,14 +19,14 @@ from typing import NamedTuple, Sequence
 
 from ...channel import describe
 from ..backend import Backend, UnsupportedError
-from .common import CPU, AddOn, require
+from .common import CPU, AddOnBackend, require
 from .driver import Driver
 
 # These begin a fatbin, and an offload bundle in its plain and compressed forms.
 _CONTAINER = re.compile(rb"\x50\xed\x55\xba\x01\x00\x10\x00|__CLANG_OFFLOAD_BUNDLE__|CCOB[\x01-\x03]\x00")
 
 
-class Subject(NamedTuple):
+class UnlistedExtension(NamedTuple):
     version: str
     host: str | None  # This framework's libraries must be loaded first.
     libraries: Sequence[str]
@@ -34,7 +34,7 @@ class Subject(NamedTuple):
     check: Sequence[str]
 
 
-_SUBJECT = Subject(**json.loads(sys.argv[2]))
+_SUBJECT = UnlistedExtension(**json.loads(sys.argv[2]))
 VERSION = _SUBJECT.version
 if _SUBJECT.host:
     importlib.import_module(_SUBJECT.host)
@@ -83,6 +83,6 @@ def _load_kernels(path: str, driver: Driver) -> list[str]:
 
 def open_backend(wanted: str) -> Backend:
     if wanted != "gpu":
-        return AddOn(CPU, None, (linking,))
+        return AddOnBackend(CPU, None, (linking,))
     driver = Driver()
-    return AddOn(driver.device, driver, (linking, kernels_load, numbers))
+    return AddOnBackend(driver.device, driver, (linking, kernels_load, numbers))

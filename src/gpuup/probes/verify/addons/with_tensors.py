@@ -8,7 +8,7 @@ import torch
 
 from .. import with_torch
 from ..backend import Backend
-from .common import AddOn, Check
+from .common import AddOnBackend, Check
 
 
 def on_torch(*checks: Check) -> Callable[[str], Backend]:
@@ -18,7 +18,7 @@ def on_torch(*checks: Check) -> Callable[[str], Backend]:
         host = with_torch.open_backend(wanted)
         assert isinstance(host, with_torch.Torch)
         torch.manual_seed(20)
-        return AddOn(host.device, host.place, checks)
+        return AddOnBackend(host.device, host.place, checks)
 
     return open_backend
 

@@ -6,7 +6,7 @@ import numpy
 import xgboost
 
 from ..backend import CPU_BUILD, Backend
-from .common import CPU, AddOn, Margin, compare, first_gpu, require, version_of
+from .common import CPU, AddOnBackend, Margin, compare, first_gpu, require, version_of
 
 VERSION = version_of(xgboost)
 
@@ -25,5 +25,7 @@ def training(place: str) -> Margin:
 def open_backend(wanted: str) -> Backend:
     features = xgboost.build_info()
     if wanted != "gpu":
-        return AddOn(CPU, "cpu", (training,))
-    return AddOn(first_gpu() if features.get("USE_CUDA") or features.get("USE_HIP") else CPU_BUILD, "cuda", (training,))
+        return AddOnBackend(CPU, "cpu", (training,))
+    return AddOnBackend(
+        first_gpu() if features.get("USE_CUDA") or features.get("USE_HIP") else CPU_BUILD, "cuda", (training,)
+    )
