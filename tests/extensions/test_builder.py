@@ -9,6 +9,7 @@ from gpuup.catalog.packages import Compilation, package_record
 from gpuup.extensions import builder, toolkits
 from gpuup.extensions.builder import Source, build, jobs_for
 from gpuup.extensions.cache import has_changed_since, source_state
+from gpuup.extensions.fetching import from_wheels
 from gpuup.extensions.goal import ExtensionGoal, Site
 from gpuup.extensions.host_compiler import host_compiler
 from gpuup.extensions.toolchain import describe_compiler
@@ -22,7 +23,8 @@ from gpuup.survey.machine.facts import Toolkit
 from tests.helpers.environments import make_environment
 from tests.helpers.extensions import site_of, write_lock
 from tests.helpers.gpu_code import library, write
-from tests.helpers.index import make_wheel
+from tests.helpers.index import Index, make_wheel
+from tests.helpers.real_parts import uv
 
 BACKEND = """\
 import json, os, shutil
@@ -127,6 +129,24 @@ def test_llama_cpp_gets_its_cmake_options_ahead_of_the_users(rig, monkeypatch):
     [variables] = rig.builds
     assert variables["CMAKE_ARGS"] == "-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES=86 -DGGML_NATIVE=off"
     assert variables["CUDACXX"] == str(rig.folder / "cuda-12.8/bin/nvcc")
+
+
+@pytest.mark.parametrize("offline", [True, False])
+def test_tools_come_from_the_users_folder_when_the_index_names_what_it_cannot_deliver(tmp_path, monkeypatch, offline):
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    prefix = make_environment(tmp_path / "env")
+    make_wheel(tmp_path / "links", "helper", "1.0")
+    with Index(tmp_path / "index") as index:
+        index.add("simple", "helper", "2.0")
+        url = f"{index.url}/simple"
+        (tmp_path / "wanted.txt").write_text("helper")
+        uv("pip", "compile", "--quiet", "--index-url", url, tmp_path / "wanted.txt")  # This caches its page.
+    sources = Sources(index_url=url, find_links=(str(tmp_path / "links"),), offline=offline)
+    site = Site(environment=read_environment(prefix / "bin/python"), sources=sources)
+    with Change(prefix, "build", SILENT) as change:
+        folder = from_wheels("a helper", ["helper"], site, change)
+    assert [path.name for path in folder.glob("*.dist-info")] == ["helper-1.0.dist-info"]
 
 
 def test_jobs_fit_the_free_memory_unless_the_user_names_a_number(monkeypatch):

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpuup.extensions.goal import Site
 from gpuup.steps.basic import RunCommand
 from gpuup.steps.conda_program import conda_program
 from gpuup.steps.step import Context
 from gpuup.steps.uv import run_uv
-from gpuup.support.errors import GpuupError
+from gpuup.support.errors import GpuupError, NetworkError
 from gpuup.support.folders import cache_folder, state_folder
 from gpuup.survey.indexes.conda import conda_command
 
@@ -30,7 +32,14 @@ def from_wheels(
         arguments = ["pip", "install", "--python", site.environment.python, "--target", str(folder)]
         arguments += ["--excludes", str(excludes), *requirements]
         with context.dialog.task(f"Fetching {what}") as task:
-            run_uv(f"get {what}", arguments, context.log, sources=site.sources, progress=task)
+            try:
+                run_uv(f"get {what}", arguments, context.log, sources=site.sources, progress=task)
+            except NetworkError:
+                # Even offline, uv's cached page of an index can name a newer release than the folder holds.
+                if not site.sources.find_links or site.sources.no_index:
+                    raise
+                alone = replace(site.sources, no_index=True)
+                run_uv(f"get {what} from --find-links alone", arguments, context.log, sources=alone, progress=task)
 
     # The scripts in such a folder start the interpreter that they were installed for.
     return _once(
