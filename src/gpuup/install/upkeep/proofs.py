@@ -27,7 +27,7 @@ from gpuup.verification.verdict import Verdict, verdict_of
 
 _VERSION = 1
 _KEPT = 6  # An undo brings back what an earlier proof was made with.
-_TOP_FOLDER = re.compile(r"^(\w+)[/.]", re.MULTILINE)
+_TOP_FOLDER = re.compile(r"\n(\w+)[/.]")  # A line break is found several times as fast as ^.
 _NOT_MODULES = {"__pycache__", "tests", "test", "docs", "examples"}
 
 
@@ -148,7 +148,7 @@ def _bearing_on(name: str, environment: Environment) -> dict[str, str]:
     own = [each for each in installed if each == name or (record and record.includes(each))]
     # Every proof takes its reference from numpy.
     near = reachable([*own, "numpy", *filter(is_runtime_distribution, installed)], needs) & installed.keys()
-    folders = {each: set(_TOP_FOLDER.findall(text)) - _NOT_MODULES for each, text in records.items()}
+    folders = {each: set(_TOP_FOLDER.findall(f"\n{text}")) - _NOT_MODULES for each, text in records.items()}
     shared = {"sitecustomize", "usercustomize"}.union(*(folders[each] for each in near))
     near |= {each for each in installed if folders[each] & shared or ".pth," in records[each]}
     marks = {each: _mark(installed[each], records[each]) for each in sorted(near)}
