@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gpuup.bench.result import Input
-from gpuup.steps.marks import file_digest
 from gpuup.support.dialog import Dialog
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import GpuupError, InputError, NetworkError
 from gpuup.support.files import read_text
 

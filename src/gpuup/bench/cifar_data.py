@@ -11,8 +11,8 @@ from msgspec import Struct
 from gpuup.bench import cifar_formats as formats
 from gpuup.bench.cifar_formats import BATCH_NAMES, PICKLE_NAMES, TAKES, Member
 from gpuup.bench.result import Input
-from gpuup.steps.marks import file_digest
 from gpuup.support.dialog import Dialog
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import InputError, NetworkError
 from gpuup.support.files import write_atomically
 from gpuup.support.folders import cache_folder

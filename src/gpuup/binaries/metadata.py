@@ -5,7 +5,9 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from urllib.parse import unquote, urlsplit
 
+import msgspec
 from msgspec import Struct
 
 from gpuup.binaries.inventory import PackageFacts, in_order
@@ -48,6 +50,25 @@ class Metadata(Struct, frozen=True, kw_only=True):
         )
 
 
+class _FolderInfo(Struct):
+    editable: bool = False
+
+
+class DirectUrl(Struct):
+    """Where a distribution was installed from. It is empty for one that came from an index."""
+
+    url: str = ""
+    dir_info: _FolderInfo | None = None
+
+    @property
+    def folder(self) -> str | None:
+        return unquote(urlsplit(self.url).path) if self.dir_info else None
+
+    @property
+    def editable_folder(self) -> str | None:
+        return self.folder if self.dir_info and self.dir_info.editable else None
+
+
 def read_metadata(content: bytes) -> Metadata:
     """Parse the headers of METADATA or PKG-INFO. The e-mail parser also reads each README, and is ten times slower."""
     head = re.split(rb"\n\r?\n", content, maxsplit=1)[0].decode("utf-8-sig", errors="replace")
@@ -67,6 +88,13 @@ def installed_metadata(location: str) -> Metadata:
     name = "METADATA" if location.endswith(".dist-info") else "PKG-INFO"
     path = os.path.join(location, name) if os.path.isdir(location) else location
     return read_metadata(read_start(path, MAX_METADATA_BYTES))
+
+
+def direct_url(location: str) -> DirectUrl:
+    """Read the direct_url.json of a .dist-info folder."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text_of(f"{location}/direct_url.json"), type=DirectUrl)
+    return DirectUrl()
 
 
 def record_text(location: str | os.PathLike[str]) -> str:

@@ -18,10 +18,11 @@ from gpuup.build.manifest import Artefact, load_manifest
 from gpuup.build.plan import RecipeJob
 from gpuup.catalog.targets import best_fit
 from gpuup.steps.locking import is_empty
-from gpuup.steps.marks import file_digest, mark_of, matches
+from gpuup.steps.marks import mark_of, matches
 from gpuup.steps.ownership import KeptFiles, OwnFolder
 from gpuup.steps.trees import files_under, remove_empty_folders
 from gpuup.support.dialog import Dialog
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import GpuupError, InputError
 
 WRONG_TARGET = "build-target-not-set"

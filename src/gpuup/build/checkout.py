@@ -18,11 +18,11 @@ from gpuup.build.manifest import Origin, Patch, digest_of
 from gpuup.build.plan import RecipeJob
 from gpuup.catalog.recipes import Edit
 from gpuup.process.run import Outcome, run
-from gpuup.steps.marks import file_digest
 from gpuup.steps.ownership import KeptFiles
 from gpuup.steps.step import Context
 from gpuup.steps.trees import STATE_FOLDER, remove_empty_folders
 from gpuup.support import stored
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import GpuupError, InputError, NetworkError
 from gpuup.support.files import write_atomically
 from gpuup.support.secrets import hide_secrets

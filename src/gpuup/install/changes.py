@@ -1,6 +1,5 @@
 """What a set of resolved packages would change in an environment."""
 
-import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,11 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpuup.binaries.metadata import record_rows
+from gpuup.binaries.metadata import direct_url, record_rows
 from gpuup.catalog.packages import frameworks
 from gpuup.catalog.vendors import is_runtime_distribution
 from gpuup.install.graph import reachable
-from gpuup.install.lockfile import LOCK_NAME, Locked, location, read_lock_if_any
+from gpuup.install.lockfile import LOCK_NAME, Locked, read_lock_if_any
 from gpuup.planner.clashes import conflicts
 from gpuup.steps.packages import describe_changes
 from gpuup.support.text import matches
@@ -162,11 +161,8 @@ def _is_same(package: Locked, present: Distribution | None) -> bool:
 
 def checkout_of(distribution: Distribution) -> Path | None:
     """Return the folder of an editable install, if it is still there."""
-    try:
-        origin = json.loads(Path(distribution.location, "direct_url.json").read_bytes())
-        return Path(location(origin)) if origin["dir_info"]["editable"] and os.path.isdir(location(origin)) else None
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
+    folder = direct_url(distribution.location).editable_folder
+    return Path(folder) if folder and os.path.isdir(folder) else None
 
 
 def _is_damaged(distribution: Distribution, doomed: set[str]) -> bool:

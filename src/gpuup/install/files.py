@@ -36,9 +36,9 @@ from gpuup.install.lockfile import (
 from gpuup.install.resolve import Pin, Resolution, ResolutionProblem, compile_problem
 from gpuup.planner.plan import Plan
 from gpuup.process.together import as_finished
-from gpuup.steps.marks import file_digest
 from gpuup.steps.uv import run_uv, uv_cache
 from gpuup.support.dialog import Dialog
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import GpuupError
 from gpuup.support.folders import cache_folder
 from gpuup.support.text import format_size, in_words

@@ -22,6 +22,7 @@ from gpuup.extensions.fetching import digest_of
 from gpuup.install.lockfile import Locked, Table, location
 from gpuup.process.run import run
 from gpuup.steps.basic import CommandError
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.files import write_atomically
 from gpuup.support.folders import cache_folder
@@ -175,7 +176,6 @@ def _read_place(url: str, extras: Sequence[str], sources: Sources, *, editable: 
 def _read_archive(
     url: str, extras: Sequence[str], sources: Sources, kind: str, digest: str | None
 ) -> SourceProject | None:
-    from gpuup.steps.marks import file_digest
     from gpuup.support.network import download
 
     if url.startswith("file:"):

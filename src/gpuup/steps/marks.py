@@ -5,19 +5,10 @@ import os
 import stat
 from pathlib import Path
 
+from gpuup.support.digests import file_digest
+
 UNKNOWN = "unknown"  # This mark matches no file.
 LARGE_FILE = 4 << 20
-
-
-def file_digest(path: Path | str) -> str | None:
-    """Returns the file's SHA-256, or None if it is not a file."""
-    if not os.path.isfile(path):
-        return None
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def mark_of_content(content: bytes) -> str:

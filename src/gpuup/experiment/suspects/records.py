@@ -8,6 +8,7 @@ import re
 from msgspec import Struct
 
 from gpuup.binaries.metadata import record_rows
+from gpuup.support.digests import file_digest
 from gpuup.support.files import text_of
 from gpuup.survey.environment.facts import Distribution
 
@@ -60,10 +61,8 @@ def damage_of(file: RecordedFile) -> str:
 
 def has_content(path: str, file: RecordedFile) -> bool:
     algorithm, _, expected = file.digest.partition("=")
-    if algorithm not in hashlib.algorithms_guaranteed or not os.path.isfile(path) or not os.access(path, os.R_OK):
+    if algorithm not in hashlib.algorithms_guaranteed or not os.access(path, os.R_OK):
         return False
-    digest = hashlib.new(algorithm)
-    with open(path, "rb") as content:
-        while block := content.read(1 << 20):
-            digest.update(block)
-    return expected.rstrip("=") in (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
+    if (digest := file_digest(path, algorithm)) is None:
+        return False
+    return expected.rstrip("=") in (base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("="), digest)

@@ -20,11 +20,11 @@ from gpuup.install.locks.machines import described
 from gpuup.install.locks.sharing import relocated
 from gpuup.install.order import Order
 from gpuup.steps.basic import RunCommand
-from gpuup.steps.marks import file_digest
 from gpuup.steps.ownership import OwnFolder
 from gpuup.steps.step import Context
 from gpuup.steps.uv import run_uv
 from gpuup.support.dialog import Dialog
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import GpuupError, InputError
 from gpuup.support.folders import can_write, state_folder
 from gpuup.survey.indexes.sources import find_sources

@@ -3,14 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from urllib.parse import unquote, urlsplit
 
-import msgspec
 from msgspec import Struct
 
 from gpuup.binaries.loader_search import SystemLibraries
-from gpuup.binaries.metadata import recorded_files
+from gpuup.binaries.metadata import direct_url, recorded_files
 from gpuup.binaries.scan import scan
 from gpuup.catalog.packages import PackageRecord, Way, frameworks, package_including, package_provided_by
 from gpuup.catalog.targets import all_match, base_target, target_version
@@ -45,17 +42,6 @@ class AddOn(Struct, frozen=True, kw_only=True):
         return self.record is not None and self.distribution.name in self.record.cpu_variants
 
 
-class _FolderInfo(Struct):
-    editable: bool = False
-
-
-class _Origin(Struct):
-    """The content of a distribution's direct_url.json."""
-
-    url: str = ""
-    dir_info: _FolderInfo | None = None
-
-
 def installed_addons(environment: Environment) -> list[AddOn]:
     found = []
     with SystemLibraries() as system:
@@ -84,12 +70,12 @@ def listed_libraries(record: PackageRecord, environment: Environment, runtime: s
 def compiled_files(distribution: Distribution) -> tuple[str, ...]:
     """Return the distribution's shared libraries, with those that an editable install left in its source folder."""
     files = recorded_files(distribution.location, r"\.so")
-    origin = _origin(distribution)
-    if origin.dir_info and origin.dir_info.editable and os.path.isfile(f"{_path_of(origin)}/setup.py"):
+    folder = direct_url(distribution.location).editable_folder
+    if folder and os.path.isfile(f"{folder}/setup.py"):
         # The folder may also hold what was built for other Pythons.
         python = re.search(r"/python3\.(\d+)t?/", distribution.location)
         own = rf"[^.]+(\.abi3|\.cpython-3{python[1] if python else '[0-9]+'}t?-[^.]+)?\.so"
-        files += [path for path in _package_files(_path_of(origin)) if re.fullmatch(own, os.path.basename(path))]
+        files += [path for path in _package_files(folder) if re.fullmatch(own, os.path.basename(path))]
     return tuple(files)
 
 
@@ -141,11 +127,11 @@ def _unlisted(distribution: Distribution, system: SystemLibraries) -> AddOn | No
     stated = set(map(project_in, distribution.requires))
     required = next((record.name for record in hosts if record.name in stated), None)
     # Opening the libraries of every wheel would take longer than all the rest of `doctor`.
-    origin = _origin(distribution)
+    origin = direct_url(distribution.location)
     is_built_here = bool(origin.url) or "-linux_" in text_of(os.path.join(distribution.location, "WHEEL"))
     if not (required or is_built_here) or package_including(distribution.name):
         return None
-    files, folder = compiled_files(distribution), _path_of(origin) if origin.dir_info else None
+    files, folder = compiled_files(distribution), origin.folder
     needed = {name for file in filter(None, map(system.usable, files)) for name in file.needed}
     host = next((record.name for record in hosts if record.linked_library in needed), None)
     if host or (folder and _builds_gpu_code(folder)) or (is_built_here and _has_own_kernels(distribution, files)):
@@ -165,16 +151,6 @@ def _has_own_kernels(distribution: Distribution, files: tuple[str, ...]) -> bool
         return False
     # A package with no module loads its libraries itself, as with ctypes.
     return bool(scan([file for file in files if ".cpython-" in file or ".abi3." in file] or files).targets)
-
-
-def _origin(distribution: Distribution) -> _Origin:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(text_of(os.path.join(distribution.location, "direct_url.json")), type=_Origin)
-    return _Origin()
-
-
-def _path_of(origin: _Origin) -> str:
-    return unquote(urlsplit(origin.url).path)
 
 
 def _package_files(root: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from gpuup.binaries.elf import DamagedError
 from gpuup.binaries.loader import Process
 from gpuup.binaries.loader_result import TakenLibrary
 from gpuup.binaries.loader_search import SystemLibraries
-from gpuup.binaries.metadata import record_rows
+from gpuup.binaries.metadata import direct_url, record_rows
 from gpuup.catalog.packages import PackageRecord, package_record
 from gpuup.catalog.startups import Startup, provider_of, startups
 from gpuup.catalog.terms import Framework
@@ -209,5 +209,4 @@ def _file_versions(libraries: Sequence[TakenLibrary]) -> Iterator[tuple[str, str
 
 def _is_editable(distribution: Distribution) -> bool:
     """Such a package's files lie in a source tree, which an import hook finds."""
-    record = text_of(os.path.join(distribution.location, "direct_url.json"))
-    return bool(re.search(r'"editable":\s*true', record)) or distribution.location.endswith(".egg-info")
+    return bool(direct_url(distribution.location).editable_folder) or distribution.location.endswith(".egg-info")

@@ -1,10 +1,10 @@
 """Compares a file with the hashes that a requirements file allows."""
 
-import hashlib
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
+from gpuup.support.digests import file_digest
 from gpuup.support.errors import InputError
 from gpuup.survey.indexes.sources import Sources, local_path
 
@@ -32,10 +32,7 @@ def allowed_sha256(digests: Collection[str], place: str, listed: str | None, sou
     return found["sha256"] if any(digest in digests for digest in found.values()) else None
 
 
-def _digests_of(path: Path, algorithms: Collection[str]) -> dict[str, str]:
-    hashers = {name: hashlib.new(name) for name in algorithms}
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            for hasher in hashers.values():
-                hasher.update(chunk)
-    return {name: hasher.hexdigest() for name, hasher in hashers.items()}
+def _digests_of(path: Path, algorithms: Collection[str]) -> dict[str, str | None]:
+    if not path.is_file():
+        raise InputError(f"cannot check the hash of {path}, which is no file", hint="Correct that path.")
+    return {name: file_digest(path, name) for name in algorithms}
