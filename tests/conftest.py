@@ -85,7 +85,7 @@ def here(tmp_path, monkeypatch, capfd):
     def run(*arguments):
         capfd.readouterr()
         status = execute([str(argument) for argument in arguments])
-        ran = Ran(status, *capfd.readouterr())
+        ran = Ran(status, *capfd.readouterr(), arguments)
         assert "internal error" not in ran.stderr, ran.stderr
         return ran
 

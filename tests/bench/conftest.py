@@ -11,7 +11,7 @@ def bench(capsys, tmp_path, monkeypatch):
 
     def run(*arguments):
         status = execute(["bench", *map(str, arguments)])
-        ran = Ran(status, *capsys.readouterr())
+        ran = Ran(status, *capsys.readouterr(), ("bench", *arguments))
         assert "internal error" not in ran.stderr, ran.stderr
         return ran
 

@@ -13,6 +13,6 @@ def image(engine, tmp_path, monkeypatch, capsys):
         status = execute(["image", *map(str, arguments)])
         printed = capsys.readouterr()
         assert "internal error" not in printed.err, printed.err
-        return Ran(status, printed.out, printed.err)
+        return Ran(status, printed.out, printed.err, ("image", *arguments))
 
     return run

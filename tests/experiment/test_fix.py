@@ -48,7 +48,7 @@ def test_packages_are_tried_then_shown_then_applied_and_undone(here, vendors, pr
     assert "passed verification" in refused.stderr
     before = packages_state(prefix)
     ran = here(*FIX, "--yes")
-    assert (ran.status, statuses(ran)) == (0, ["fixed"]), ran.text
+    assert (ran.status, statuses(ran), ran.json["verdict"], ran.json["ok"]) == (0, ["fixed"], "proven", True), ran.text
     assert (here("verify").status, here("doctor").status) == (0, 0)
     here("undo")
     assert packages_state(prefix) == before
@@ -67,7 +67,8 @@ def test_a_shell_variable_is_proven_and_printed(here, vendors, prefix, monkeypat
 def test_two_faults_are_repaired_together(here, vendors, prefix, monkeypatch):
     with_mismatched_jaxlib(vendors, prefix, prelude=NEEDS_A_KNOWN_PLATFORM)
     monkeypatch.setenv("JAX_PLATFORMS", "gpux")
-    assert statuses(here(*FIX, "--yes")) == ["fixed", "proven"]
+    ran = here(*FIX, "--yes")
+    assert (statuses(ran), ran.json["verdict"], ran.json["ok"]) == (["fixed", "proven"], "not proven", False)
     monkeypatch.delenv("JAX_PLATFORMS")
     assert here("verify").status == 0
 

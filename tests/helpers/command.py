@@ -5,6 +5,9 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
+
+from tests.helpers.schemas import check_output
 
 GPUUP = (sys.executable, "-m", "gpuup")
 
@@ -14,10 +17,12 @@ class Ran:
     status: int
     stdout: str
     stderr: str
+    arguments: tuple
 
-    @property
+    @cached_property
     def json(self):
-        return json.loads(self.stdout)
+        """Every test that reads a command's JSON thus holds it to the schema and the manual."""
+        return check_output([str(argument) for argument in self.arguments], json.loads(self.stdout))
 
     @property
     def text(self):
@@ -36,6 +41,6 @@ def run_gpuup(*arguments, cwd=None, env=None, stdin=b"", prefix=(), timeout=600)
         timeout=timeout,
         check=False,
     )
-    ran = Ran(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+    ran = Ran(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"), arguments)
     assert "internal error" not in ran.stderr, ran.stderr
     return ran

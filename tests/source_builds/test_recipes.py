@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from gpuup.build.preflight_source import option_names
 from gpuup.catalog.build_needs import needs
 from gpuup.catalog.causes import causes_by_name
 from gpuup.catalog.recipes import recipes
+from gpuup.report.output import build as build_output
 from gpuup.survey.snapshot_file import save_snapshot
 from tests.helpers.gpu_code import write, write_files
 from tests.helpers.machines import Sysroot, machine
@@ -176,9 +178,13 @@ def test_preflight_asks_for_what_the_last_link_needs(here, tmp_path, name, need)
     assert any(need in found["summary"] for found in plan["findings"])
 
 
-def test_migraphx_is_not_built_for_a_python_that_it_would_give_no_module(here):
-    plan = planned(here, "migraphx", "--for-gpu=gfx906", "--image=a/rocm:5.2", "--python-version=3.9")
-    assert re.search(stage(plan, "migraphx", "configure")["stop_at"][0], "-- Python 3.9 not found.")
+def test_migraphx_is_not_built_for_a_python_that_it_would_give_no_module(here, monkeypatch):
+    output_of = Mock(wraps=build_output.output_of)
+    monkeypatch.setattr(build_output, "output_of", output_of)
+    planned(here, "migraphx", "--for-gpu=gfx906", "--image=a/rocm:5.2", "--python-version=3.9")
+    (result,) = output_of.call_args.args
+    (step,) = [step for step in result.steps if (step.recipe, step.stage) == ("migraphx", "configure")]
+    assert re.search(step.stop_at[0], "-- Python 3.9 not found.")
     assert all(revision.python for revision in recipes()["migraphx"].revisions)
 
 

@@ -170,6 +170,21 @@ def test_doctor_shows_the_caution(here):
     assert "Intel" not in here(*doctor, "RTX 3090").stdout
 
 
+@pytest.mark.parametrize("command", [("detect",), ("doctor", "--python", sys.executable)])
+def test_the_json_holds_the_caution(here, command):
+    [caution] = here(*command, "--json", "--for-gpu", "Arc A770").json["cautions"]
+    assert "never been run on an Intel GPU" in caution
+    assert here(*command, "--json", "--for-gpu", "RTX 3090").json["cautions"] == []
+
+
+def test_a_cluster_check_shows_the_caution(here, tmp_path):
+    (tmp_path / "nodes").mkdir()
+    for name in ("a", "b"):
+        (tmp_path / "nodes" / f"{name}.json").write_text(here("detect", "--json", "--for-gpu", "Arc A770").stdout)
+    assert "never been run on an Intel GPU" in here("cluster", "check", "--from", "nodes").stdout
+    assert len(here("cluster", "check", "--from", "nodes", "--json").json["cautions"]) == 1
+
+
 def test_the_ranks_refuse_a_stand_in_torch_for_xpu(monkeypatch):
     torch = Mock(**{"version.xpu": "20250301"})
     monkeypatch.setitem(sys.modules, "torch", torch)

@@ -10,7 +10,7 @@ from gpuup.catalog.recipes import ANY_GPU, CPU, Recipe
 from gpuup.catalog.recipes import recipes as all_recipes
 from gpuup.catalog.targets import base_target
 from gpuup.catalog.vendors import vendor_record
-from gpuup.support.errors import GpuupError, InputError
+from gpuup.support.errors import GpuupError, InputError, NoGpuError
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.selection import select_gpus
 from gpuup.survey.snapshot import Snapshot
@@ -74,7 +74,7 @@ def _gpus(order: BuildOrder, recipes: Sequence[Recipe], machine: Snapshot) -> tu
     gpus = tuple(gpu for gpu in selected if all(gpu.vendor in recipe.platforms for recipe in recipes)) or selected
     if not gpus:
         cpu = ", or pass --cpu" if all(CPU in recipe.platforms for recipe in recipes) else ""
-        raise GpuupError("there is no GPU to build for", hint=f'Name one, as in --for-gpu gfx906 or "RX 580"{cpu}.')
+        raise NoGpuError("there is no GPU to build for", hint=f'Name one, as in --for-gpu gfx906 or "RX 580"{cpu}.')
     if len(makers := sorted({vendor_record(gpu.vendor).title for gpu in gpus})) > 1:
         raise InputError(
             f"one build cannot serve both {' and '.join(makers)} GPUs",

@@ -73,9 +73,10 @@ def vendor_record(name: Vendor) -> VendorRecord:
     raise InputError(f"the catalog has no vendor called {name!r}", hint="Add a [[vendors]] entry to a catalog file.")
 
 
-def cautions_for(names: Iterable[Vendor]) -> list[str]:
+def cautions_for(names: Iterable[Vendor | None]) -> tuple[str, ...]:
     """Return what must be said wherever these vendors' GPUs are shown."""
-    return [caution for name in dict.fromkeys(names) if (caution := vendor_record(name).caution)]
+    shown = set(names)
+    return tuple(vendor.caution for vendor in vendors() if vendor.caution and vendor.name in shown)
 
 
 def vendor_of_platform(platform: str) -> VendorRecord | None:

@@ -18,7 +18,7 @@ from gpuup.report.page import Page
 from gpuup.report.terminal import Terminal
 from gpuup.report.verification import render_results
 from gpuup.steps.settings import refresh_hook
-from gpuup.support.errors import GpuupError, InputError
+from gpuup.support.errors import InputError, NoGpuError
 from gpuup.survey.environment.absence import not_installed
 from gpuup.survey.environment.facts import EnvironmentChoice
 from gpuup.survey.environment.interpreter import find_environment, installed_frameworks
@@ -95,7 +95,7 @@ def command(
         if environment and package.loose_module and package.name in set(names) - set(installed_frameworks(environment)):
             raise not_installed(package.name, snapshot, where.words())
     if require_gpu and not snapshot.gpus:
-        raise GpuupError("this machine has no GPU that gpuup serves", hint="`gpuup detect` shows what was found.")
+        raise NoGpuError("this machine has no GPU that gpuup serves", hint="`gpuup detect` shows what was found.")
     if environment:
         refresh_hook(environment)
     if environment and environment.settings and (require_gpu or machine.devices):

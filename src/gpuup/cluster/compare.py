@@ -12,6 +12,7 @@ from gpuup.bench.soak_rules import CardSoak
 from gpuup.catalog.finding import Finding, gravest_first
 from gpuup.catalog.packages import framework_names
 from gpuup.catalog.terms import Severity
+from gpuup.catalog.vendors import cautions_for
 from gpuup.cluster.facts import facts_of, rounded_sizes
 from gpuup.cluster.launchers.hostlist import compress, natural_order
 from gpuup.cluster.node import NodeAnswer
@@ -60,6 +61,7 @@ class ClusterCheck(Struct, frozen=True, kw_only=True):
     groups: tuple[NodeGroup, ...]  # the largest first
     usual: dict[str, str]  # the facts of the first group
     findings: tuple[NodeFinding, ...]
+    cautions: tuple[str, ...]
 
 
 def compare_nodes(answers: Sequence[NodeAnswer], *, ignore: Sequence[str] = ()) -> ClusterCheck:
@@ -90,6 +92,7 @@ def compare_nodes(answers: Sequence[NodeAnswer], *, ignore: Sequence[str] = ()) 
         groups=groups,
         usual=usual,
         findings=shared_findings(findings),
+        cautions=cautions_for(gpu.vendor for answer in answers if answer.snapshot for gpu in answer.snapshot.gpus),
     )
 
 

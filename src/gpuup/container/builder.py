@@ -33,7 +33,7 @@ from gpuup.steps.ownership import OwnFolder
 from gpuup.steps.step import Context
 from gpuup.steps.trees import STATE_FOLDER
 from gpuup.support.dialog import Dialog
-from gpuup.support.errors import GpuupError, InputError
+from gpuup.support.errors import GpuupError, InputError, NoPlanError
 from gpuup.support.text import in_words
 from gpuup.verification.candidates import Tried, try_candidates
 from gpuup.verification.verdict import Verdict, verdict_of
@@ -56,10 +56,9 @@ def build_image(order: ImageOrder, dialog: Dialog) -> BuiltImage:
     first = plan_image(order, given_base, dialog)
     is_native = first.snapshot.host.architecture == os.uname().machine
     if order.will_build and not is_native:
-        raise GpuupError(
+        raise NoPlanError(
             f"that machine is {first.snapshot.host.architecture}, and this one is not",
             hint="Write the context with --no-build, and build it there.",
-            code="no-plan",
         )
 
     def attempt(job: Job) -> _Try:
@@ -259,10 +258,9 @@ def _refuse_extensions(rows: Sequence[GpuPackage]) -> None:
     """An image's build has no GPU compiler, and would quietly make CPU code of these."""
     if names := [row.name for row in rows if row.verdict == "build"]:
         options = shlex.join(word for name in names for word in ("--without", name))
-        raise GpuupError(
+        raise NoPlanError(
             f"{in_words(names)} would have to be compiled for the GPU, which `image build` does not do",
             hint=f"Build a wheel with `gpuup install` and name its folder with --find-links, or add {options}.",
-            code="no-plan",
         )
 
 

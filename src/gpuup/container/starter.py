@@ -11,7 +11,7 @@ from gpuup.container.labels import Purpose, read_purpose
 from gpuup.container.order import WORKING_FOLDER
 from gpuup.container.proof import ImageChecks, verify_arguments
 from gpuup.support.dialog import Dialog
-from gpuup.support.errors import GpuupError
+from gpuup.support.errors import GpuupError, NoGpuError
 from gpuup.survey.machine.facts import Gpu
 from gpuup.survey.selection import gpus_to_use, select_gpus
 from gpuup.survey.snapshot import Snapshot
@@ -46,9 +46,7 @@ def gpus_for(
     built_for = f"this image is for {' '.join(purpose.targets) or 'a GPU'}"
     if not gpus:
         why = "`gpuup doctor` says why. " if snapshot.gpus and not usable else ""
-        raise GpuupError(
-            f"{built_for}, and no such GPU is at hand", hint=f"{why}Pass --cpu to start it without one.", code="no-gpu"
-        )
+        raise NoGpuError(f"{built_for}, and no such GPU is at hand", hint=f"{why}Pass --cpu to start it without one.")
 
     @cache
     def has_kernels(target: str) -> bool:

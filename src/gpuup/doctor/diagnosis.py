@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuup.catalog.finding import Finding
+from gpuup.catalog.vendors import cautions_for
 from gpuup.doctor.diagnose import diagnose
 from gpuup.survey.environment.evidence import RuntimeAnswer, Stack
 from gpuup.survey.machine.facts import Gpu, NvidiaDriver
@@ -20,6 +21,10 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     environment: str | None = None  # its folder
     python_version: str | None = None
     stacks: tuple[Stack, ...] = ()
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        return cautions_for(gpu.vendor for gpu in self.gpus)
 
     @property
     def has_error(self) -> bool:

@@ -31,13 +31,15 @@ from gpuup.verification.launch import PackageChecks
 from gpuup.verification.result import Result
 from gpuup.verification.verdict import Verdict, verdict_of
 
+# A "proven" repair passed its trial, and only the user can make it.
+RepairStatus = Literal["fixed", "proven", "untried", "failed"]
+
 
 class RepairOutcome(Struct, frozen=True, kw_only=True):
     """What became of one finding."""
 
     id: str
-    # A "proven" repair passed its trial, and only the user can make it.
-    status: Literal["fixed", "proven", "untried", "failed"]
+    status: RepairStatus
     summary: str
     repair: str
     reason: str = ""  # This says why it failed or was not tried, or where to make a proven one.
@@ -54,14 +56,15 @@ class Repairs(Struct, frozen=True, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_of(self.results)
+        """It is of the environment as it stands, which a repair that only the user can make leaves unproven."""
+        tried = verdict_of(self.results)
+        is_pending = any(repair.status == "proven" for repair in self.repairs)
+        return Verdict.NOT_PROVEN if is_pending and tried is Verdict.PROVEN else tried
 
     @property
     def ok(self) -> bool:
         """Tells whether a plain `python` now works."""
-        is_pending = any(repair.status == "proven" for repair in self.repairs)
-        has_error = any(finding.severity == "error" for finding in self.findings)
-        return self.verdict.is_success() and not is_pending and not has_error
+        return self.verdict.is_success() and not any(finding.severity == "error" for finding in self.findings)
 
 
 def fix(frameworks: Sequence[str], where: EnvironmentChoice, sources: Sources, dialog: Dialog) -> Repairs:

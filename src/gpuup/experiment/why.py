@@ -38,9 +38,11 @@ from gpuup.survey.snapshot import MachineChoice, Snapshot
 
 _BRIEF_RUNS = 4
 
+WhyVerdict = Literal["works", "proved", "flaky", "unexplained"]
+
 
 class Answer(Struct, frozen=True, kw_only=True):
-    verdict: Literal["works", "proved", "flaky", "unexplained"]
+    verdict: WhyVerdict
     failure: str = ""
     cure: Group = ()
     findings: tuple[Finding, ...] = ()  # Those of the cure come first. No other is proved.

@@ -25,7 +25,7 @@ from gpuup.steps.change import Change
 from gpuup.steps.settings import write_settings
 from gpuup.steps.uv import UnresolvableError
 from gpuup.support.dialog import Dialog
-from gpuup.support.errors import GpuupError
+from gpuup.support.errors import NoPlanError
 from gpuup.survey.environment.facts import Environment
 from gpuup.survey.environment.interpreter import framework_distributions, installed_frameworks, read_environment
 from gpuup.survey.environment.settings import Settings
@@ -58,9 +58,7 @@ def replanned_update(frameworks: Sequence[str], snapshot: Snapshot, sources: Sou
     job = choose_builds(replace(job, order=replace(job.order, frameworks=tuple(frameworks))), dialog)
     plan = job.plans[0]
     if plan.route != "wheels" or plan.blocker:
-        raise GpuupError(
-            plan.blocker or f"no wheel serves this GPU; `gpuup install` names the {plan.route} route", code="no-plan"
-        )
+        raise NoPlanError(plan.blocker or f"no wheel serves this GPU; `gpuup install` names the {plan.route} route")
     job, resolution = settle(job, dialog)
     return Update(plan=job.plans[0], packages=resolution.packages, settings=settings_for(job, job.plans[0]))
 

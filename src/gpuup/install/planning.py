@@ -30,7 +30,7 @@ from gpuup.planner.wanted import parse_wanted
 from gpuup.steps.basic import CommandError
 from gpuup.steps.uv import UnresolvableError
 from gpuup.support.dialog import Dialog
-from gpuup.support.errors import GpuupError, InputError, NetworkError
+from gpuup.support.errors import GpuupError, InputError, NetworkError, NoGpuError
 from gpuup.support.text import normalise_name
 from gpuup.survey.environment.interpreter import installed_frameworks
 from gpuup.survey.environment.settings import Settings
@@ -204,7 +204,7 @@ def plan_without_builds(job: Job) -> Plan:
     can_use_gpu = kept or any(map(package_including, (*job.asked, *job.plain)))
     if job.order.require_gpu and not (can_use_gpu and job.snapshot.gpus):
         why = "this machine has no GPU" if can_use_gpu else "none of these packages needs a framework"
-        raise GpuupError(f"--require-gpu cannot be met, since {why}", hint="Leave it out.")
+        raise NoGpuError(f"--require-gpu cannot be met, since {why}", hint="Leave it out.")
     if job.order.via == "conda" and not environment:
         raise GpuupError(
             "--via conda installs frameworks, and these packages need none",

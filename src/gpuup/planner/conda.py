@@ -84,6 +84,7 @@ def check_conda_lock(choices: Sequence[Choice], snapshot: Snapshot, gpus: Sequen
             raise GpuupError(
                 f"the lock's {build.framework} does not suit this machine: {reason}",
                 hint=f"Plan for it instead: `gpuup install {' '.join(each.framework for each in choices)} --via conda`",
+                code="lock-does-not-serve",
             )
 
 

@@ -18,7 +18,7 @@ from gpuup.planner.plan import Request
 from gpuup.planner.search import Solution, clash, solve
 from gpuup.planner.situation import Situation
 from gpuup.planner.wanted import Pins
-from gpuup.support.errors import GpuupError, NetworkError
+from gpuup.support.errors import GpuupError, NetworkError, NoPlanError
 from gpuup.support.text import in_words, version_numbers
 from gpuup.survey.indexes.client import IndexFacts
 from gpuup.survey.snapshot import Snapshot
@@ -26,7 +26,7 @@ from gpuup.survey.snapshot import Snapshot
 _MOST_REASONS = 8
 
 
-class OtherPythonError(GpuupError):
+class OtherPythonError(NoPlanError):
     """Only another Python has a build."""
 
     python: str
@@ -130,7 +130,7 @@ class NoPlan:
             remaining = [each for each in remaining if each not in group]
         commands = [self._install(self._words(group), "--env", f".venv-{'-'.join(group)}") for group in groups]
         names = [*self._first.frameworks, *(f"the installed {each.framework}" for each in self._first.kept)]
-        return GpuupError(
+        return NoPlanError(
             f"{in_words(names)} cannot share an environment on {self._machine}",
             details=self._clashes(),
             hint=f"Use separate environments: {in_words(commands)}",
@@ -143,7 +143,7 @@ class NoPlan:
             if self._first.vendor and served and self._first.vendor not in served:
                 titles = in_words(sorted(vendor_record(each).title for each in served if each))
                 place = f"on {titles} GPUs" if titles else "on the CPU"
-                return GpuupError(f"{framework} runs only {place}", hint=hint if None in served else "Leave it out.")
+                return NoPlanError(f"{framework} runs only {place}", hint=hint if None in served else "Leave it out.")
         return self._error(f"no wheel, image or recipe of {self._asked} serves {self._machine}", hint)
 
     def _with(self, **changes: Any) -> Solution | None:
@@ -161,7 +161,7 @@ class NoPlan:
         return [f"{option.build.id}: {reason}" for option, reason in found if reason] or self._reasons()
 
     def _error(self, message: str, hint: str) -> GpuupError:
-        return GpuupError(message, details=self._reasons(), hint=hint)
+        return NoPlanError(message, details=self._reasons(), hint=hint)
 
     def _lacking(self) -> list[Framework]:
         return [each for each in self._first.frameworks if not ranking_for(each, self._first).options]

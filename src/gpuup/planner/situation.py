@@ -14,7 +14,7 @@ from gpuup.planner.plan import Request
 from gpuup.planner.vendors import rules_for
 from gpuup.planner.vendors.rules import Rules
 from gpuup.planner.wanted import Pins, frameworks_of, pins_of
-from gpuup.support.errors import GpuupError
+from gpuup.support.errors import NoGpuError, NoPlanError
 from gpuup.support.text import in_words
 from gpuup.survey.environment.facts import Environment
 from gpuup.survey.machine.facts import Gpu, Toolkit
@@ -153,7 +153,7 @@ def gpus_to_serve(snapshot: Snapshot, request: Request) -> tuple[Gpu, ...]:
     known = tuple(gpu for gpu in gpus if gpu.target)
     if not known or (request.devices and known != gpus):
         unknown = next(gpu for gpu in (*gpus, *snapshot.gpus) if not gpu.target)
-        raise GpuupError(
+        raise NoPlanError(
             f"the instruction set of {unknown.name} is unknown, so no build can be chosen for it",
             hint=f"`gpuup host` sets up the driver that would tell. {_CPU_HINT}",
         )
@@ -166,7 +166,7 @@ def groups_of(gpus: tuple[Gpu, ...], *, all_or_none: bool) -> list[tuple[Gpu, ..
     if all_or_none or not gpus:
         if len(by_vendor) > 1:
             titles = sorted(vendor_record(group[0].vendor).title for group in by_vendor)
-            raise GpuupError(
+            raise NoPlanError(
                 f"one environment cannot serve {in_words(titles)} GPUs together",
                 hint="Make one for each, with its own --env and --device.",
             )
@@ -182,7 +182,7 @@ def _refuse_if_hidden(snapshot: Snapshot) -> None:
     variables = effective_variables(snapshot)
     if any(gpu.runtime_index is not None for gpu in snapshot.gpus):
         settings = [f"{name}={variables[name]!r}" for name in visibility_variables() if name in variables]
-        raise GpuupError(
+        raise NoGpuError(
             f"this machine's GPUs are hidden by {in_words(settings)}",
             hint=f"Unset it, or name a GPU with --device. {_CPU_HINT}",
         )
@@ -190,24 +190,24 @@ def _refuse_if_hidden(snapshot: Snapshot) -> None:
 
 def _allow_cpu(snapshot: Snapshot, request: Request) -> None:
     if request.require_gpu:
-        raise GpuupError(
+        raise NoGpuError(
             "this machine has no GPU that gpuup serves, and --require-gpu was given",
             hint="`gpuup doctor` looks for the reason. Describe another machine's GPU with --for-gpu.",
         )
     if gap := next((gap for gap in snapshot.gaps if gap.fact == "gpus"), None):
-        raise GpuupError(
+        raise NoGpuError(
             f"this machine may have a GPU that cannot be seen: {gap.reason}",
             hint=f"`gpuup doctor` says what to do about it. {_CPU_HINT}",
         )
     if snapshot.host.login_node:
-        raise GpuupError(
+        raise NoGpuError(
             "this looks like a cluster's login node: it has no GPU, but the jobs' nodes may",
             hint=f"Run this inside a job, or describe their GPU with --for-gpu and --for-driver. {_CPU_HINT}",
         )
     pins = pins_of(request, pythons_of(snapshot, request)[0], snapshot.host.architecture)
     for framework in frameworks_of(request, pins):
         if snapshot.environment and has_gpu_build(snapshot.environment, framework):
-            raise GpuupError(
+            raise NoGpuError(
                 f"no GPU was found, and a CPU build would replace this environment's GPU build of {framework}",
                 hint="`gpuup doctor` looks for the reason. Pass --cpu to replace it all the same.",
             )

@@ -36,6 +36,8 @@ def render_cluster_check(page: Page, check: ClusterCheck, *, verbose: bool = Fal
         page.labelled("odd", f"{_counted(nodes)}, in {count(len(rest), 'more group')}")
         page.text(f"they differ in {shortened(', '.join(facts), 2 * _LONGEST_VALUE)}", indent=LABEL_WIDTH)
     _render_problems(page, check, verbose)
+    for caution in check.cautions:
+        page.labelled("note", caution)
     render_node_findings(page, [each for each in check.findings if verbose or each.severity != "note"], verbose=verbose)
     page.blank()
     page.text(_summary(check))

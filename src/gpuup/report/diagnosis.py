@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuup.catalog.startups import provider_of, startup_of
-from gpuup.catalog.vendors import cautions_for, vendor_record
+from gpuup.catalog.vendors import vendor_record
 from gpuup.doctor.case import named
 from gpuup.doctor.diagnosis import Diagnosis
 from gpuup.report.findings import render_findings, tally
@@ -19,7 +19,7 @@ def render_diagnosis(
     """`options` name the environment for the next command. None means that it lies on another machine."""
     for text in gpu_lines(diagnosis):
         page.labelled("GPU", text)
-    for caution in cautions_for(gpu.vendor for gpu in diagnosis.gpus):
+    for caution in diagnosis.cautions:
         page.labelled("note", caution)
     if diagnosis.environment:
         page.labelled("env", f"{diagnosis.environment} (Python {diagnosis.python_version})")

@@ -27,6 +27,18 @@ class InputError(GpuupError):
     code = "bad-input"
 
 
+class NoPlanError(GpuupError):
+    """No build serves the request on this machine."""
+
+    code = "no-plan"
+
+
+class NoGpuError(GpuupError):
+    """The work needs a GPU, and none can be used."""
+
+    code = "no-gpu"
+
+
 class NetworkError(GpuupError):
     """A server could not be reached, stalled or answered with an error."""
 

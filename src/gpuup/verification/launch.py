@@ -163,7 +163,9 @@ class _Launcher:
             command = probe_command(environment.python, "verify.main", self._job(probe), self._unlisted.get(name, ""))
             limit = timeout * _LIMITS_IN_ALL
         else:
-            raise InputError(f"there is no environment to verify {name} in", hint="Name one with --env.")
+            raise InputError(
+                f"there is no environment to verify {name} in", hint="Name one with --env.", code="no-environment"
+            )
         self._dialog.detail(shlex.join([*map("=".join, place.variables.items()), *command]))
         return judge(name, run(command, timeout=limit, variables=variables, on_line=follow), place.gpu, timeout=timeout)
 

@@ -25,7 +25,7 @@ from gpuup.steps.step import Context
 from gpuup.steps.uv import run_uv
 from gpuup.support.dialog import Dialog
 from gpuup.support.digests import file_digest
-from gpuup.support.errors import GpuupError, InputError
+from gpuup.support.errors import GpuupError, InputError, NoPlanError
 from gpuup.support.folders import can_write, state_folder
 from gpuup.survey.indexes.sources import find_sources
 
@@ -100,10 +100,9 @@ def _gathered(
     hashes = file["hashes"] if file and file_name(file) == wheel.name else {"sha256": file_digest(wheel)}
     gathered = Locked.of_files(package.name, wheel.name.split("-")[1], [{"path": str(wheel), "hashes": hashes}])
     if not job.file_of(gathered, job.plans[0]):
-        raise GpuupError(
+        raise NoPlanError(
             f"{package.name} has to be built, and the wheel built here does not run on {stack.name}: {wheel.name}",
             hint=f"Run this on a {stack.architecture} machine whose system is as old as that one's.",
-            code="no-plan",
         )
     return gathered
 

@@ -14,7 +14,7 @@ from gpuup.planner.decide import decide
 from gpuup.planner.gather import gather_facts
 from gpuup.planner.plan import Plan
 from gpuup.support.dialog import Dialog
-from gpuup.support.errors import GpuupError
+from gpuup.support.errors import GpuupError, NoPlanError
 
 
 def choose_with_pins(job: Job, pins: Mapping[str, str], dialog: Dialog) -> Job:
@@ -51,10 +51,9 @@ def settle(job: Job, dialog: Dialog) -> tuple[Job, Resolution]:
     while True:
         plan = job.plans[0]
         if plan.route != "wheels":
-            raise GpuupError(
+            raise NoPlanError(
                 f"no wheels serve {', '.join(plan.targets) or 'this machine'}, so there is nothing to lock for it",
                 hint=f"`gpuup install --dry-run` shows its {plan.route} route.",
-                code="no-plan",
             )
         try:
             return job, resolve_plan(job, plan, dialog)

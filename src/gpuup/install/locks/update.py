@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from gpuup.catalog.builds import projects_of
 from gpuup.catalog.packages import frameworks, package_provided_by
-from gpuup.catalog.vendors import is_runtime_distribution
+from gpuup.catalog.vendors import cautions_for, is_runtime_distribution
 from gpuup.install.destination import checked_python, installed_pythons, new_destination
 from gpuup.install.files import fetch_unhashed
 from gpuup.install.job import Job, read_job
@@ -65,6 +65,10 @@ class LockReport(Struct, frozen=True, kw_only=True):
     stale: tuple[str, ...] = ()  # What --check found.
     downloaded: Path | None = None
     asked_for: tuple[str, ...] = ()  # The machines that the command's options name.
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        return cautions_for(stack.vendor for stack in self.lock.header.machines)
 
 
 def check_lock(order: Order) -> LockReport:

@@ -3,10 +3,20 @@
 from msgspec import Struct, convert
 from msgspec.structs import asdict
 
-from gpuup.build.result import BuildFailure, BuildResult, BuildStep, Outcome, RecipeResult, UsedToolkit
+from gpuup.build.result import BuildFailure, BuildResult, Outcome, RecipeResult, UsedToolkit
 from gpuup.report.output.finding import FindingOutput
 from gpuup.report.output.verify import ResultOutput
 from gpuup.verification.verdict import Verdict
+
+
+class BuildStepOutput(Struct, frozen=True, kw_only=True):
+    description: str
+    details: tuple[str, ...]
+    recipe: str
+    stage: str
+    command: tuple[str, ...]
+    variables: dict[str, str]
+    search_paths: dict[str, tuple[str, ...]]
 
 
 class FailureGroupOutput(Struct, frozen=True, kw_only=True):
@@ -32,7 +42,7 @@ class Output(Struct, frozen=True, kw_only=True):
     recipes: tuple[RecipeResult, ...]
     base_image: str | None
     image: str | None
-    steps: tuple[BuildStep, ...]
+    steps: tuple[BuildStepOutput, ...]
     findings: tuple[FindingOutput, ...]
     error: BuildFailure | None
     causes: tuple[FindingOutput, ...]

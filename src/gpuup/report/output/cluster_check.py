@@ -28,6 +28,7 @@ class Output(Struct, kw_only=True):
     groups: tuple[NodeGroup, ...]
     usual: dict[str, str]
     findings: tuple[NodeFindingOutput, ...]
+    cautions: tuple[str, ...]
 
 
 def output_of(check: ClusterCheck) -> Output:

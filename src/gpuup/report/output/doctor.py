@@ -40,6 +40,7 @@ class Output(Struct, frozen=True, kw_only=True):
     cuda: CudaStart | None
     environment: str | None
     stacks: tuple[StackSummary, ...]
+    cautions: tuple[str, ...]
 
 
 def output_of(diagnosis: Diagnosis) -> Output:

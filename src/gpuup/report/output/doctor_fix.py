@@ -2,7 +2,7 @@
 
 from msgspec import Struct, convert
 
-from gpuup.experiment.fix import Repairs
+from gpuup.experiment.fix import Repairs, RepairStatus
 from gpuup.report.output.finding import FindingOutput
 from gpuup.report.output.verify import ResultOutput
 from gpuup.verification.verdict import Verdict
@@ -10,7 +10,7 @@ from gpuup.verification.verdict import Verdict
 
 class RepairOutput(Struct, frozen=True, kw_only=True):
     id: str
-    status: str
+    status: RepairStatus
     summary: str
     repair: str
     reason: str
@@ -19,6 +19,7 @@ class RepairOutput(Struct, frozen=True, kw_only=True):
 
 class Output(Struct, frozen=True, kw_only=True):
     environment: str
+    ok: bool
     verdict: Verdict
     repairs: tuple[RepairOutput, ...]
     changes: tuple[str, ...]

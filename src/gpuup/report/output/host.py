@@ -12,8 +12,10 @@ class Output(Struct, frozen=True, kw_only=True):
     steps: tuple[ShownStep, ...]
     advice: tuple[Advice, ...]
     due: str | None
+    later: tuple[str, ...]
     evidence: str
     ok: bool
+    can_apply: bool
     applied: bool
     log: str | None
     script: str | None

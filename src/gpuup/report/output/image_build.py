@@ -12,7 +12,7 @@ from gpuup.verification.verdict import Verdict, verdict_of
 
 class Output(Struct, frozen=True, kw_only=True):
     outcome: Outcome
-    verdict: Verdict
+    verdict: Verdict | None  # It is null where nothing was built.
     image: str
     engine: str
     context: str
@@ -28,7 +28,7 @@ class Output(Struct, frozen=True, kw_only=True):
 def output_of(built: BuiltImage) -> Output:
     return Output(
         outcome=built.outcome,
-        verdict=verdict_of(built.results),
+        verdict=None if built.outcome in ("planned", "written") else verdict_of(built.results),
         image=built.image,
         engine=built.engine,
         context=built.context,

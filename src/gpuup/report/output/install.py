@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from msgspec import Struct, convert
-from msgspec.structs import replace
 
 from gpuup.catalog.packages import PackageVerdict
 from gpuup.catalog.terms import Evidence, Route
@@ -58,7 +57,7 @@ class PlanOutput(Struct, frozen=True, kw_only=True):
     blocker: str | None
     image: str | None
     next_commands: tuple[tuple[str, ...], ...]
-    steps: tuple[StepOutput, ...] = ()
+    steps: tuple[StepOutput, ...]
 
 
 class Output(Struct, frozen=True, kw_only=True):
@@ -80,7 +79,8 @@ class Output(Struct, frozen=True, kw_only=True):
 
 
 def plan_output(plan: Plan, steps: Iterable[str]) -> PlanOutput:
-    return replace(convert(plan, PlanOutput, from_attributes=True), steps=tuple(map(StepOutput, steps)))
+    fields = {name: getattr(plan, name) for name in PlanOutput.__struct_fields__ if name != "steps"}
+    return convert({**fields, "steps": list(map(StepOutput, steps))}, PlanOutput, from_attributes=True)
 
 
 def output_of(installation: Installation) -> Output:

@@ -26,6 +26,7 @@ class Output(Struct, frozen=True, kw_only=True):
     written: tuple[str, ...]
     stale: tuple[str, ...]
     downloaded: str | None
+    cautions: tuple[str, ...]
 
 
 def output_of(report: LockReport) -> Output:
@@ -48,6 +49,7 @@ def output_of(report: LockReport) -> Output:
         written=tuple(map(str, report.written)),
         stale=report.stale,
         downloaded=str(report.downloaded.absolute()) if report.downloaded else None,
+        cautions=report.cautions,
     )
 
 
@@ -63,6 +65,8 @@ def render_lock_report(page: Page, report: LockReport) -> None:
         for stack in report.lock.header.machines
     ]
     page.table(("Machine", "For", "Builds", "Packages"), rows, right=(3,))
+    for caution in report.cautions:
+        page.labelled("note", caution)
     for machine, changes in report.changes.items():
         if changes and len(changes) == len(report.lock.packages[machine]) and all(line[0] == "+" for line in changes):
             page.text(f"{machine} is new, with {count(len(changes), 'package')}.")

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from gpuup.experiment.reruns import Experiment
-from gpuup.experiment.why import Answer
+from gpuup.experiment.why import Answer, WhyVerdict
 from gpuup.report.output.finding import FindingOutput, findings_output
 
 
@@ -13,7 +13,7 @@ class CauseOutput(FindingOutput, frozen=True, kw_only=True):
 
 
 class Output(Struct, frozen=True, kw_only=True):
-    verdict: str
+    verdict: WhyVerdict
     failure: str
     findings: tuple[CauseOutput, ...]
     experiments: tuple[Experiment, ...]

@@ -122,6 +122,7 @@ def _interpreter_of(folder: Path) -> Path:
             f"the environment {folder} has lost its interpreter",
             details=[f"{link} leads to {os.path.realpath(link)}, which is gone"] if os.path.islink(link) else [],
             hint="Install that Python again, or move the folder away and make a new environment with `gpuup install`.",
+            code="damaged-environment",
         )
     if os.path.isdir(folder / "conda-meta"):
         raise InputError(
@@ -129,12 +130,15 @@ def _interpreter_of(folder: Path) -> Path:
         )
     if not os.path.lexists(folder):
         raise InputError(
-            f"there is no environment at {folder}", hint="Check the path. Only `gpuup install` creates environments."
+            f"there is no environment at {folder}",
+            hint="Check the path. Only `gpuup install` creates environments.",
+            code="no-environment",
         )
     raise InputError(
         f"{folder} is not a venv or a conda environment",
         hint="Pass --env the folder that holds bin/python, or --python an interpreter. "
         "A new environment needs a new or empty folder.",
+        code="no-environment",
     )
 
 
@@ -148,6 +152,7 @@ def _named_interpreter(name: str) -> Path:
         raise InputError(
             f"{path} leads to {os.path.realpath(path)}, which is gone",
             hint="Install that Python again, or make a new environment with `gpuup install`.",
+            code="damaged-environment",
         )
     raise InputError(
         f"--python {name!r} is not a program", hint="Pass an interpreter's path, or a name that is on PATH."
@@ -158,5 +163,7 @@ def _interpreter_on_path() -> Path:
     if found := shutil.which("python3") or shutil.which("python"):
         return Path(os.path.abspath(found))
     raise InputError(
-        "no environment is active, and there is no .venv here and no python3 on PATH", hint="Name one with --env DIR."
+        "no environment is active, and there is no .venv here and no python3 on PATH",
+        hint="Name one with --env DIR.",
+        code="no-environment",
     )
