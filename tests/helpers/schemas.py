@@ -38,5 +38,7 @@ def check_output(words, document):
         return document
     if words[0] == "snapshot" and "path" not in document:
         return check_schema("snapshot-file", document)
+    if words[:2] == ["image", "run"] and "--dry-run" not in words:
+        return check_schema("verify", document)
     names = (*(f"{words[0]}-{word.removeprefix('--')}" for word in words[1:]), words[0])
     return check_schema(next(name for name in names if name in OUTPUTS), document)
