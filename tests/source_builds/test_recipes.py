@@ -219,6 +219,7 @@ def test_debian_13s_device_libraries_are_named_to_hipcc(tmp_path):
 def test_an_image_is_verified_before_it_is_named(here):
     plan = planned(here, "rocblas", "libtorch", "--for-gpu=gfx803", "--tag=localhost/mine")
     assert plan["steps"][-1]["description"] == "Verify inside that image, and then name it localhost/mine:latest"
+    assert all(step["kind"] for step in plan["steps"])
 
 
 def test_the_documented_keys_are_there(here):

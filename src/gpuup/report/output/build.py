@@ -10,6 +10,7 @@ from gpuup.verification.verdict import Verdict
 
 
 class BuildStepOutput(Struct, frozen=True, kw_only=True):
+    kind: str
     description: str
     details: tuple[str, ...]
     recipe: str
