@@ -106,6 +106,7 @@ def test_data_parallel_training_runs_across_nodes_over_ssh(rig, frameworks_env):
     assert ran.status == 0, ran.text
     alone, together = ran.json["runs"]
     assert (alone["ranks"], together["ranks"], together["scaling_efficiency"] > 0) == (1, 2, True)
+    assert "Data-parallel over gloo on 2 nodes; each rank has a batch of its own." in ran.json["notes"]
 
 
 # These come last, since the nodes stay dead.

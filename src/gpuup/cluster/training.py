@@ -40,7 +40,7 @@ def train_in_parallel(session: Session, training: Training, choice: NodeChoice, 
             runs += [_with_scaling(run, runs) for run in train(session, training, everywhere, FRAMEWORK, data)]
     library = "NCCL or RCCL" if place.on_gpu else "gloo"
     session.notes.append(
-        f"CifarData-parallel over {library} on {count(len(nodes.names), 'node')}; each rank has a batch of its own."
+        f"Data-parallel over {library} on {count(len(nodes.names), 'node')}; each rank has a batch of its own."
     )
     return session.result("cifar10", runs, data.input, hosts=nodes.names)
 
