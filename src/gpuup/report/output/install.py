@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from msgspec import Struct, convert
+from msgspec.structs import asdict
 
 from gpuup.catalog.packages import PackageVerdict
 from gpuup.catalog.terms import Evidence, Route
@@ -79,8 +80,7 @@ class Output(Struct, frozen=True, kw_only=True):
 
 
 def plan_output(plan: Plan, steps: Iterable[str]) -> PlanOutput:
-    fields = {name: getattr(plan, name) for name in PlanOutput.__struct_fields__ if name != "steps"}
-    return convert({**fields, "steps": list(map(StepOutput, steps))}, PlanOutput, from_attributes=True)
+    return convert({**asdict(plan), "steps": list(map(StepOutput, steps))}, PlanOutput, from_attributes=True)
 
 
 def output_of(installation: Installation) -> Output:
