@@ -46,6 +46,9 @@ def causes(snapshot, *, stacks=(XPU_TORCH,), answer=None, **variables):
         ("03:00.0 VGA compatible controller: Intel Corporation Device e20b", "bmg"),
         ("Intel Corporation Meteor Lake-P [Intel Arc Graphics] (rev 08)", "mtl-h"),
         ("Intel(R) Data Center GPU Max 1100", "pvc"),
+        ("Intel(R) Graphics [0xe20b]", "bmg"),
+        ("Mesa Intel(R) Graphics (BMG G21)", "bmg"),
+        ("Intel Corporation Arrow Lake-P [Intel Graphics] (rev 03)", "arl-h"),
         ("Arc 140V", "lnl-m"),
         ("Arc Pro A40", "dg2"),
         ("A40", "sm_86"),
@@ -57,7 +60,13 @@ def test_names(text, target):
     assert not is_unserved(text)
 
 
-@pytest.mark.parametrize("name", ["Iris Xe", "Intel(R) UHD Graphics 770", IRIS_XE])
+@pytest.mark.parametrize("name", ["Intel(R) Graphics", "Intel(R) Arc(TM) Graphics", "AMD Radeon(TM) Graphics"])
+def test_a_name_that_many_gpus_share_gets_no_plan(here, name):
+    ran = here("install", "torch", "--for-gpu", name, "--dry-run", "--offline")
+    assert ran.status == 2 and "does not say which GPU it is" in ran.stderr and "lspci -nn" in ran.stderr
+
+
+@pytest.mark.parametrize("name", ["Iris Xe", "Intel(R) UHD Graphics 770", "Intel(R) Graphics [0x9a49]", IRIS_XE])
 def test_older_graphics_are_named_and_get_cpu_builds(name):
     plan = plan_for(machine(name), "torch")
     assert requirements(plan)[0].endswith("+cpu")

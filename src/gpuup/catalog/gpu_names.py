@@ -45,6 +45,9 @@ def parse_gpu(text: str) -> Model:
     if matches := _matches(text):
         choices = in_words([f"{model.name} ({model.target})" for model in matches[:5]], "or")
         raise InputError(f"{shown} names GPUs of several kinds", hint=f"Do you mean {choices}?")
+    if _is_generic(text):
+        hint = "Give the GPU's line from `lspci -nn`, or the processor that it is part of."
+        raise InputError(f"{shown} does not say which GPU it is, and many go by that name", hint=hint)
     if near := _near_names(text):
         choices = in_words(near, "or")
         hint = f"Did you mean {choices}? For a GPU that the catalog lacks, give its target: gfx1030, sm_86."
@@ -54,7 +57,13 @@ def parse_gpu(text: str) -> Model:
 def is_unserved(text: str) -> bool:
     """Return whether the text names only graphics that their maker's compute builds leave out."""
     patterns = filter(None, (vendor.unserved_pattern for vendor in vendors()))
-    return any(re.search(pattern, text[:_LONGEST_NAME].lower()) for pattern in patterns) and not _matches(text)
+    is_named = any(re.search(pattern, text[:_LONGEST_NAME].lower()) for pattern in patterns)
+    return is_named and not _is_generic(text) and not _matches(text)
+
+
+def _is_generic(text: str) -> bool:
+    """Return whether the text holds a maker or a brand and no more, as drivers name many integrated GPUs."""
+    return len(text) <= _LONGEST_NAME and not _key(text) and bool(re.search(_any_of(_brands()), text.lower()))
 
 
 def _matches(text: str) -> list[Model]:
@@ -83,11 +92,11 @@ def _any_of(brands: Sequence[str]) -> str:
 
 
 def _by_pci_id(text: str, makers: Sequence[VendorRecord]) -> Model | None:
-    """Return the model of "1002:73bf:c3", or of lspci's "[10de:2484] (rev a1)" or, with one maker, "Device 2684"."""
+    """Return the model of "1002:73bf:c3" or "[10de:2484] (rev a1)", or, with one maker, "Device 2684" or "[0xe20b]"."""
     revision = re.search(r"\(rev ([0-9a-f]{2})\)", text)
     for maker in makers:
         lead = rf"{maker.pci_id}:|ven_{maker.pci_id}&dev_" + (
-            "|device " if len(makers) == 1 or maker.name in text else ""
+            r"|device |(?<=\[)0x" if len(makers) == 1 or maker.name in text else ""
         )
         if found := re.search(rf"\b(?:{lead})([0-9a-f]{{4}})\b(?::([0-9a-f]{{2}})\b)?", text):
             return identify(maker.name, found[1], found[2] or (revision[1] if revision else None))
@@ -159,10 +168,13 @@ def _of_target(target: str) -> Model:
     )
 
 
+def _brands() -> list[str]:
+    return [brand for vendor in vendors() for brand in (vendor.name, *vendor.brands)]
+
+
 @cache
 def _noise() -> re.Pattern[str]:
-    brands = [brand for vendor in vendors() for brand in (vendor.name, *vendor.brands)]
-    return re.compile(f"{_any_of(brands)}|{_NOISE}")
+    return re.compile(f"{_any_of(_brands())}|{_NOISE}")
 
 
 def _spaced(text: str) -> str:
