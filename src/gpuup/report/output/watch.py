@@ -1,10 +1,13 @@
 """What `gpuup watch -o FILE.json` writes."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from gpuup.explain.reading import Explanation
 from gpuup.report.output.finding import FindingOutput, findings_output
 from gpuup.survey.machine.sensors.timeline import merged
+from gpuup.watch.verdicts import VERDICTS
 from gpuup.watch.watcher import Watched
 
 
@@ -16,7 +19,7 @@ class GpuUseOutput(Struct, frozen=True, kw_only=True):
 
 
 class Output(Struct, frozen=True, kw_only=True):
-    verdict: str
+    verdict: Annotated[str, Meta(extra_json_schema={"enum": list(VERDICTS)})]
     on_gpu: bool | None
     findings: tuple[FindingOutput, ...]  # The verdict's is first, and those from the program's output are last.
     seconds: float
