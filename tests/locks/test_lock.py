@@ -9,11 +9,13 @@ from gpuup.install.lockfile import LOCK_NAME, read_lock
 from gpuup.support.files import parse_toml
 from tests.helpers.checkouts import make_checkout
 from tests.helpers.environments import versions
+from tests.helpers.fake_frameworks import fake_torch
 from tests.helpers.mirrors import use_mirrors
 from tests.helpers.real_parts import uv
 from tests.helpers.trees import contents
 
 A100, RADEON, CPU = ("--for-gpu", "A100"), ("--for-gpu", "RX 7900 XTX"), ("--cpu",)
+ARC = ("--for-gpu", "Arc A770")
 
 
 def lock(here, *words):
@@ -39,6 +41,21 @@ def test_one_lock_gives_each_machine_its_build_and_the_same_other_packages(here,
         shutil.rmtree(project / ".venv")
         assert contents(project) == before
     assert not any(vendors.downloads().count(name) > 1 for name in vendors.downloads() if "rocm" in name)
+
+
+def test_a_lock_serves_an_intel_gpu_and_shows_the_caution(here, vendors, project):
+    index, version = "download.pytorch.org/whl/xpu", "2.16.0+xpu"
+    vendors.add(index, "torch", version, files=fake_torch(version=version), requires=["intel-sycl-rt==2026.1.0"])
+    for place in (index, "default"):
+        vendors.add(place, "intel-sycl-rt", "2026.1.0")
+    assert here("lock", *A100, "--json").json["cautions"] == []
+    assert "never been run on an Intel GPU" in here("lock", *ARC, "--yes").stdout
+    assert len(here("lock", "--check", "--json").json["cautions"]) == 1
+
+    ran = here("install", *ARC)
+    installed = versions(project / ".venv")
+    assert (ran.status, installed["torch"], installed["intel-sycl-rt"]) == (0, version, "2026.1.0"), ran.text
+    assert "nvidia-cudnn-cu13" not in installed
 
 
 def test_on_an_unknown_machine_only_the_gpu_packages_change(here, vendors, project):
