@@ -5,9 +5,11 @@ import json
 import pytest
 
 from gpuup.bench.result import RESULT_VERSION, load_result
+from gpuup.bench.session import Session
 from gpuup.report.bench.html import result_page
 from gpuup.report.bench.tables import result_tables
 from gpuup.support import stored
+from tests.helpers.machines import machine
 from tests.helpers.real_parts import FIXTURES
 
 SAMPLES = sorted((FIXTURES / "formats").glob("bench-*.json"))
@@ -31,3 +33,9 @@ def test_two_frameworks_trained_to_the_same_accuracy(bench):
 def test_different_workloads_are_shown_with_a_warning(bench):
     ran = bench("compare", *SAMPLES, "--html", "page.html")
     assert ran.status == 0 and "different workloads" in ran.stdout
+
+
+def test_a_result_keeps_only_the_variables_that_change_a_speed_and_none_of_their_paths():
+    variables = {"HSA_XNACK": "1", "XLA_FLAGS": "--xla_dump_to=/data/secret-plan", "LD_LIBRARY_PATH": "/opt/lib"}
+    session = Session(snapshot=machine("RX 6800", packages={}, variables=variables), frameworks=("jax",))
+    assert session.result("limits", []).stack.variables == {"HSA_XNACK": "1", "XLA_FLAGS": "--xla_dump_to=PATH"}
