@@ -6,11 +6,18 @@ import sys
 import pytest
 
 import gpuup
+from gpuup.catalog.builds import builds, layout_of
+from gpuup.catalog.checking import check_entries
 from gpuup.catalog.loading import DATA_FOLDER
 from gpuup.catalog.packages import packages
+from gpuup.catalog.startups import providers, startups
+from gpuup.catalog.variables import variable_rules
 from gpuup.catalog.vendors import ByVendor, vendors
 from gpuup.support.errors import GpuupError
 from scripts.check_names import compared_names, foreign_names, partial_tables, plain_tables
+from tests.helpers.real_parts import FIXTURES
+
+MADE_UP = FIXTURES / "made_up_vendor.toml"
 
 
 def test_every_layers_table_handles_every_vendor():
@@ -90,3 +97,26 @@ def test_a_replacing_entry_keeps_the_fields_that_came_after_it_was_written(tmp_p
     )
     shown = subprocess.check_output([sys.executable, "-c", code], env={"GPUUP_CATALOG": str(file)}, text=True)
     assert shown == "('nvidia/*/lib',) nvidia-wheel-pin-conflict None\n"
+
+
+def test_the_bundled_entries_pass_the_checks_that_a_users_must():
+    layouts = map(layout_of, builds())
+    check_entries((*vendors(), *packages().values(), *builds(), *layouts, *variable_rules(), *startups()))
+    check_entries(providers().values())
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [('target_pattern = "', 'target_pattern = "(', "is not a regular expression"), ("{full}", "{ful}", "{full}")],
+)
+def test_a_slip_in_a_pattern_or_a_template_names_the_file(gpuup, tmp_path, right, wrong, words):
+    (tmp_path / "mine.toml").write_text(MADE_UP.read_text().replace(right, wrong))
+    words_typed = ("install", "example-tensors", "--for-gpu", "Acme Comet 9", "--dry-run", "--offline")
+    ran = gpuup(*words_typed, env={"GPUUP_CATALOG": "mine.toml"})
+    assert ran.status == 2 and "mine.toml" in ran.stderr and words in ran.stderr
+
+
+def test_doctor_takes_a_made_up_vendor_and_host_refuses_it(gpuup):
+    machine, variables = ("--for-gpu", "Acme Comet 9", "--json"), {"GPUUP_CATALOG": str(MADE_UP)}
+    assert "findings" in gpuup("doctor", "--python", sys.executable, *machine, env=variables).json
+    assert gpuup("host", *machine, env=variables).json["error"]["code"] == "vendor-not-handled"

@@ -2,12 +2,14 @@
 
 import re
 from functools import cache
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from gpuup.catalog.checking import check_patterns, check_templates
 from gpuup.catalog.clashes import clashes
 from gpuup.catalog.loading import load_section
 from gpuup.catalog.terms import Evidence, Framework, Vendor
@@ -69,6 +71,11 @@ class Layout(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     preload: dict[str, tuple[str, ...]] = {}
     source: str
 
+    def check(self) -> None:
+        names = ("version", "full", "runtime", "major", "devices")
+        check_templates((part.requirement for part in self.parts), *names)
+        check_templates(chain(self.env.values(), *self.preload.values()), *names, "toolkit")
+
 
 class Build(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One line of wheels: a framework, for one runtime, from one index. See docs/planning.md."""
@@ -111,6 +118,12 @@ class Build(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("a build needs versions")
         if self.vendor and self.role != "own":
             _check(versions=(self.runtime,), needs={})
+
+    def check(self) -> None:
+        if self.role == "own":
+            check_patterns(self.local)
+        else:
+            check_templates([self.local], "runtime")
 
     def targets_on(self, architecture: str) -> tuple[str, ...]:
         return {"x86_64": self.targets, "aarch64": self.aarch64_targets}.get(architecture, ())

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gpuup.catalog.checking import check_entries
 from gpuup.support.errors import InputError
 from gpuup.support.files import read_toml
 from gpuup.support.folders import config_folder
@@ -38,7 +39,9 @@ def load_section(section: str, kind: type[T], *, key: str) -> tuple[T, ...]:
         document = _read(path)
         try:
             found = msgspec.convert(document.get(section, []), list[kind])  # type: ignore[valid-type]
-        except msgspec.ValidationError as error:
+            if path not in bundled:
+                check_entries(found)
+        except (msgspec.ValidationError, ValueError) as error:
             raise InputError(
                 f"the catalog file {path} has a bad [[{section}]] entry: {error}",
                 hint="Correct the entry, or move the file away.",

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
+from gpuup.catalog.checking import check_patterns, check_templates
 from gpuup.catalog.loading import load_section
 from gpuup.catalog.terms import Framework, Vendor
 from gpuup.support.errors import InputError
@@ -110,9 +111,24 @@ class PackageRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     causes: dict[str, str] = {}  # For a fault that many packages share, the id of this package's cause.
     source: str
 
+    def check(self) -> None:
+        check_patterns(*self.compiling_frames, *self.loading_files)
+        for specifier in (self.newest_needs, *self.for_host.values()):
+            SpecifierSet(specifier)
+        for way in self.ways:
+            check_templates((way.distribution, way.index, way.label), "runtime", "major", "digits", "host", "series")
+        names = ("compiler",) if self.kind == "framework" else ("targets", "numbers", "dotted", "jobs")
+        for variables in (self.compilation.variables, *self.compilation.vendor_variables.values()):
+            check_templates(variables.values(), *names)
+
     def is_provided_by(self, distribution: str) -> bool:
         """Return whether the distribution of this normalised name provides the package's module."""
         return bool(_any_of(self.name, *self.variants).match(distribution))
+
+    def host_series_for(self, version: str) -> str | None:
+        """Return the one series of the host that this release fits, where `for_host` tells it."""
+        fitting = (series for series, fit in self.for_host.items() if SpecifierSet(fit).contains(version, True))
+        return next(fitting, None)
 
     def includes(self, distribution: str) -> bool:
         """Return whether the distribution provides the package's module or one of its parts."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gpuup.catalog.checking import check_patterns
 from gpuup.catalog.loading import load_section
 from gpuup.catalog.terms import Framework, Vendor
 
@@ -52,6 +53,9 @@ class Startup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     causes: dict[str, str] = {}  # These replace the vendor's.
     source: str
 
+    def check(self) -> None:
+        check_patterns(self.marker_text, self.package)
+
 
 class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     library: str  # "libcublas"
@@ -66,6 +70,9 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     packages: dict[str, str] = {}  # package manager -> the system's package
     causes: dict[str, str] = {}  # These replace the vendor's when only this library is at fault.
     source: str
+
+    def check(self) -> None:
+        check_patterns(self.version_pattern)
 
     def soname(self, cuda_major: str) -> str | None:
         version = self.sonames.get(cuda_major) or self.sonames.get("*")

@@ -6,6 +6,7 @@ from functools import cache
 
 from msgspec import Struct
 
+from gpuup.catalog.checking import check_patterns, check_templates
 from gpuup.catalog.loading import load_section
 from gpuup.catalog.terms import Framework, Severity, Vendor
 
@@ -25,6 +26,10 @@ class VariableRule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     cause: str = "bad-variable-value"
     severity: Severity = "error"
     source: str
+
+    def check(self) -> None:
+        check_patterns(self.names, self.valid, self.harmful)
+        check_templates([self.effect], "frameworks")
 
     def objects_to(self, value: str, variables: Mapping[str, str]) -> bool:
         if self.only_with and not variables.get(self.only_with):

@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
+from gpuup.catalog.checking import check_patterns
 from gpuup.catalog.loading import load_section
 from gpuup.catalog.terms import Vendor
 from gpuup.support.errors import GpuupError, InputError
@@ -47,6 +48,9 @@ class VendorRecord(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     process_list_command: str | None = None  # It shows who uses the GPU.
     causes: dict[str, str] = {}  # For a fault that all vendors share, the id of this vendor's cause.
     source: str
+
+    def check(self) -> None:
+        check_patterns(self.target_pattern, self.unserved_pattern, self.runtime_version_pattern)
 
 
 class ByVendor(dict[Vendor, T]):

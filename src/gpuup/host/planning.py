@@ -32,7 +32,8 @@ def plan_host(snapshot: Snapshot, facts: HostFacts, order: HostOrder) -> HostPla
     gpus = [gpu for gpu in snapshot.gpus if not gpu.integrated] or list(snapshot.gpus)
     if not gpus:
         _explain_absence(draft)
-    parts = [(_VENDORS[vendor], [gpu for gpu in gpus if gpu.vendor == vendor]) for vendor in _VENDORS]
+    vendors = dict.fromkeys((*_VENDORS, *(gpu.vendor for gpu in gpus)))
+    parts = [(_VENDORS[vendor], [gpu for gpu in gpus if gpu.vendor == vendor]) for vendor in vendors]
     for part, own in parts:
         if own and host.container and not host.wsl:
             is_idle = any(gpu.runtime_index is None for gpu in own) and snapshot.origin != "described"

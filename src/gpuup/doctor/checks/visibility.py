@@ -55,8 +55,8 @@ def _why_hidden(case: Case, vendor: Vendor, name: str) -> str:
 def entries_ignored(case: Case) -> Iterator[Finding]:
     """The runtimes silently drop a bad entry and all that follows it."""
     for vendor in sorted(case.vendors):
-        first, *later = vendor_record(vendor).visibility_variables
-        name = next((name for name in (*later, first) if name in case.variables), None)
+        names = vendor_record(vendor).visibility_variables
+        name = next((name for name in (*names[1:], *names[:1]) if name in case.variables), None)
         seen = gpus_seen(case, vendor, case.variables)
         entries = case.variables[name].rstrip(", ").split(",") if name else []
         if name and seen and len(entries) > len(seen) and entries[len(seen)].strip() != "-1":
