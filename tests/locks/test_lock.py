@@ -1,5 +1,6 @@
 """One lock serves many machines, and installing from it changes none of the project's files."""
 
+import os
 import re
 import shutil
 
@@ -56,6 +57,20 @@ def test_a_lock_serves_an_intel_gpu_and_shows_the_caution(here, vendors, project
     installed = versions(project / ".venv")
     assert (ran.status, installed["torch"], installed["intel-sycl-rt"]) == (0, version, "2026.1.0"), ran.text
     assert "nvidia-cudnn-cu13" not in installed
+
+
+@pytest.mark.parametrize("pin", ["", "==2.8.10+xpu"])
+def test_intels_extension_holds_torch_to_its_series_and_comes_from_intel(gpuup, vendors, project, pin):
+    extension, intels = "intel-extension-for-pytorch", "pytorch-extension.intel.com"
+    for version in ("2.8.0+xpu", "2.16.0+xpu"):
+        vendors.add("download.pytorch.org/whl/xpu", "torch", version, files=fake_torch(version=version))
+    vendors.add("default", extension, "2.8.0")
+    vendors.add(f"{intels}/release-whl/stable/xpu/us", extension, "2.8.10+xpu")
+    (project / "requirements.txt").write_text(f"torch\n{extension}{pin}\n")
+    mirrors = f"{os.environ['GPUUP_INDEX_MIRRORS']} https://{intels}={vendors.url}/{intels}"
+    ran = gpuup("lock", *ARC, "--yes", "--json", cwd=project, env={"GPUUP_INDEX_MIRRORS": mirrors})
+    assert ran.status == 0, ran.text
+    assert ran.json["machines"][0]["resolved"] == {"torch": "2.8.0+xpu", extension: "2.8.10+xpu"}
 
 
 def test_on_an_unknown_machine_only_the_gpu_packages_change(here, vendors, project):

@@ -188,3 +188,4 @@ def test_an_add_on_that_declares_no_torch_is_held_to_the_releases_that_fit_it(he
     for version in ("0.7.0", "1.0.0"):
         vendors.add("default", "torchcodec", version)
     assert here(*DRY, *H100, "torch==2.8.0", "torchcodec").json["resolved"]["torchcodec"] == "0.7.0"
+    assert here(*DRY, *H100, "torch", "torchcodec==0.7.0").json["resolved"]["torch"] == "2.8.0"

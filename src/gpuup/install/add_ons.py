@@ -22,13 +22,12 @@ from gpuup.catalog.packages import (
 from gpuup.catalog.startups import providers
 from gpuup.catalog.vendors import vendor_record
 from gpuup.install.compiling import describe_build
-from gpuup.install.destination import minor_version
 from gpuup.install.job import Job
 from gpuup.install.labels import host_series_of, named_runtime
 from gpuup.install.served import HostBuild, Served, host_build, served_by
 from gpuup.planner.plan import GpuPackage, Package, Plan
 from gpuup.support.dialog import Dialog
-from gpuup.support.text import in_words, matches, normalise_name, version_numbers
+from gpuup.support.text import in_words, matches, minor_version, normalise_name, version_numbers
 from gpuup.survey.indexes.client import Listing, fetch_facts
 from gpuup.survey.project.requirements import name_of
 
@@ -111,8 +110,11 @@ class _Judge:
     def _hold_to(self, name: str, limit: str) -> None:
         """Keep an add-on that the user has not pinned to the releases that fit the framework."""
         version, is_open = self.versions[name], self.job.asked.get(name, SpecifierSet()).contains(NEWEST)
-        if is_open and name not in self.job.placed and not (version and SpecifierSet(limit).contains(version)):
-            self.versions[name], self.limits[name] = None, limit
+        if not is_open or name in self.job.placed:
+            return
+        self.limits[name] = limit
+        if not (version and SpecifierSet(limit).contains(version)):
+            self.versions[name] = None
             self.packages.append(Package(requirement=name + limit))
 
     def _allowed(self, name: str) -> SpecifierSet:
@@ -262,10 +264,12 @@ class _Judge:
         is_from_catalog = bool(repository) and repository in job.placed.get(name, "")
         if (name in job.placed and not is_from_catalog) or name in job.user.tied or job.sources.no_index:
             return None
-        reason = "; ".join(filter(None, (f"it comes from {index}", way.reason)))
-        if not job.may_resolve and not way.third_party:
+        is_assumed = not job.may_resolve and not way.third_party
+        origin = f"it comes from {index}" + (", if that has a wheel that fits" if is_assumed else "")
+        reason = "; ".join(filter(None, (origin, way.reason)))
+        if is_assumed:
             self.packages.append(Package(requirement=name, index=index, flat=way.flat, companions=way.companions))
-            return self._row(name, way.verdict, f"{reason}, if that has a wheel that fits")
+            return self._row(name, way.verdict, reason)
         if job.sources.offline or (way.third_party and not self._may_use(index, way.third_party, name)):
             return None
         listing, host = Listing(project=name, index=index, flat=way.flat), job.snapshot.host
@@ -278,7 +282,9 @@ class _Judge:
             file for file in page.files if file.tags and file.runs_on(self.plan.python, host.architecture, host.glibc)
         )
         fitting = [each for file in listed if fnmatchcase((each := Version(file.version)).local or "", label)]
-        if (best := max(allowed.filter(fitting), default=None)) is None:
+        # An index may number its builds of a series otherwise than the default index does.
+        of_series = self._allowed(name).filter(fitting) if name in self.limits else ()
+        if (best := max(allowed.filter(fitting), default=None) or max(of_series, default=None)) is None:
             return None
         self.packages.append(
             Package(requirement=f"{name}=={best}", index=index, flat=way.flat, companions=way.companions)

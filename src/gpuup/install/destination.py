@@ -11,7 +11,7 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from gpuup.support.errors import InputError
-from gpuup.support.text import version_numbers
+from gpuup.support.text import minor_version, version_numbers
 from gpuup.survey.environment.facts import Environment, EnvironmentChoice
 from gpuup.survey.environment.interpreter import OBTAINABLE_PYTHONS, OLDEST_PYTHON, read_environment
 from gpuup.survey.environment.locating import DEFAULT_FOLDER, another_users_part, locate_environment
@@ -73,10 +73,6 @@ def new_destination(prefix: Path, version: str | None) -> Destination:
     own = next(iter(installed))
     pythons = (version,) if version else (own, *sorted(OBTAINABLE_PYTHONS, key=lambda other: other not in installed))
     return Destination(prefix=prefix, pythons=tuple(dict.fromkeys(pythons)), interpreters=installed)
-
-
-def minor_version(version: str) -> str:
-    return ".".join(version.split(".")[:2])
 
 
 def allows_minor_version(specifier: SpecifierSet, python: str) -> bool:

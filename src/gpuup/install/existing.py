@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuup.install.changes import Changes
-from gpuup.install.destination import existing_destination, minor_version
+from gpuup.install.destination import existing_destination
 from gpuup.install.files import measure
 from gpuup.install.job import Job
 from gpuup.install.judging import resolve_plan
@@ -26,6 +26,7 @@ from gpuup.steps.settings import write_settings
 from gpuup.steps.uv import UnresolvableError
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import NoPlanError
+from gpuup.support.text import minor_version
 from gpuup.survey.environment.facts import Environment
 from gpuup.survey.environment.interpreter import framework_distributions, installed_frameworks, read_environment
 from gpuup.survey.environment.settings import Settings

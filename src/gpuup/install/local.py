@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from gpuup.install.destination import existing_destination, find_destination, minor_version
+from gpuup.install.destination import existing_destination, find_destination
 from gpuup.install.installer import apply_plan, install
 from gpuup.install.job import Job
 from gpuup.install.order import Installation, Order
@@ -12,6 +12,7 @@ from gpuup.install.wheels import Proposal
 from gpuup.planner.plan import Choice, Plan
 from gpuup.support.dialog import Dialog
 from gpuup.support.errors import InputError
+from gpuup.support.text import minor_version
 from gpuup.survey.environment.facts import Environment, EnvironmentChoice
 from gpuup.survey.environment.interpreter import installed_frameworks
 from gpuup.survey.environment.settings import Settings

@@ -10,7 +10,7 @@ from packaging.version import Version
 from gpuup.catalog.builds import builds, projects_of
 from gpuup.catalog.finding import Finding
 from gpuup.catalog.packages import frameworks, frameworks_among, package_including, package_record
-from gpuup.install.add_ons import with_add_ons
+from gpuup.install.add_ons import wanted_versions, with_add_ons
 from gpuup.install.changes import own_distributions, with_checkouts
 from gpuup.install.cpu_frameworks import plans_beside_cpu, with_cpu_frameworks
 from gpuup.install.job import Job
@@ -92,15 +92,20 @@ def _like_plain(job: Job, request: Request, dialog: Dialog) -> Job:
 
 
 def _host_pins(job: Job) -> list[str]:
-    """Return the pins on frameworks that no resolver will see: in a wheel's label, or with no index to ask."""
+    """Return the pins on frameworks that no resolver will see: in a wheel's label, or known only to the catalog."""
     pins = [
         f"{record.host}=={series}.*"
         for wheel in job.wheels
         if (record := package_including(wheel.project)) and record.host and (series := host_series_of(wheel.version))
     ]
-    asked = {} if job.may_resolve else job.asked
-    for record in (package_including(name) for name, pin in asked.items() if not pin and name not in job.assumed):
-        if record and record.host and record.newest_needs and not asked.get(record.host):
+    versions = wanted_versions(job)
+    for name, pin in job.asked.items():
+        record, version = package_including(name), versions[name]
+        if not record or not record.host or job.asked.get(record.host):
+            continue
+        if pin and version and (series := record.host_series_for(version)):
+            pins.append(f"{record.host}=={series}.*")
+        elif record.newest_needs and not pin and name not in job.assumed and (record.for_host or not job.may_resolve):
             pins.append(record.host + record.newest_needs)
     return pins
 

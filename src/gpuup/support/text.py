@@ -74,6 +74,10 @@ def project_in(requirement: str) -> str:
     return normalise_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
 
 
+def minor_version(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Return whether the name fits one of these glob patterns."""
     return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -10,7 +10,7 @@ from gpuup.catalog.targets import vendor_of
 from gpuup.catalog.vendors import vendor_record
 from gpuup.doctor.case import Case, Checks, Fix, finding
 from gpuup.doctor.fixes import gpuup_command
-from gpuup.support.text import listed
+from gpuup.support.text import listed, minor_version
 from gpuup.survey.environment.evidence import AddOnCode
 
 # These have the major release of CUDA in their names.
@@ -63,6 +63,21 @@ def _anew(case: Case, addon: AddOnCode) -> Fix:
     return Fix("Install the build for this GPU:", (gpuup_command(case, "install", addon.folder or addon.name),))
 
 
+def addons_for_another_series(case: Case) -> Iterator[Finding]:
+    """Yield a finding for each add-on that needs another release of its framework, though its metadata allows any."""
+    for record in (record for record in packages().values() if record.host and record.for_host):
+        addon, host = case.package(record.name), case.stack(record.host or "")
+        if not addon or not host or any(each.name == addon.name and each.problems for each in host.extensions):
+            continue
+        if (series := record.host_series_for(addon.version)) and series != minor_version(host.version):
+            yield finding(
+                record.causes.get("host_mismatch", "extension-torch-mismatch"),
+                f"{addon.name} {addon.version} works only with {host.framework} {series}, not with {host.version}",
+                fix=Fix("Uninstall it, or install a pair that fits:", (gpuup_command(case, "install", addon.name),)),
+                stacks=[host],
+            )
+
+
 def jupyter_kernels(case: Case) -> Iterator[Finding]:
     kernels, environment = case.around.jupyter_kernels, case.environment
     if environment is None or environment.kind == "system":
@@ -85,4 +100,4 @@ def jupyter_kernels(case: Case) -> Iterator[Finding]:
         )
 
 
-CHECKS: Checks = {"builds": (addon_builds,), "packages": (jupyter_kernels,)}
+CHECKS: Checks = {"builds": (addon_builds,), "packages": (addons_for_another_series, jupyter_kernels)}
