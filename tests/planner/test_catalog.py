@@ -134,4 +134,4 @@ def test_a_made_up_vendor_and_package_are_planned_for_from_a_catalog_file_alone(
         ("example-tensors==1.1+acme3", "https://wheels.example.org/acme3")
     ]
     assert [each["reason"] for each in plan["rejected"]] == ["it has no kernels for comet9"]
-    assert "jax runs only on AMD and NVIDIA GPUs" in install("jax")["error"]["message"]
+    assert "builds of jax only for AMD and NVIDIA GPUs" in install("jax")["error"]["message"]

@@ -139,7 +139,7 @@ def test_each_dead_end_names_what_would_help():
     assert "--python-version 3.12" in refusal(machine("RX 6800", python="3.10.12"), "jax").hint
     assert "gpuup host" in refusal(machine("GTX 1080 Ti", driver="390.46"), "jax").hint
     assert "to 2.14.1" in refusal(machine("GTX 1080 Ti"), "torch>=2.15").hint
-    assert "only on AMD" in refusal(machine("A100"), "migraphx").message
+    assert "only for AMD" in refusal(machine("A100"), "migraphx").message
 
 
 def test_the_cpu_is_never_chosen_by_accident():

@@ -142,8 +142,11 @@ class NoPlan:
             served = {build.vendor for build in builds(framework)}
             if self._first.vendor and served and self._first.vendor not in served:
                 titles = in_words(sorted(vendor_record(each).title for each in served if each))
-                place = f"on {titles} GPUs" if titles else "on the CPU"
-                return NoPlanError(f"{framework} runs only {place}", hint=hint if None in served else "Leave it out.")
+                place = f"{titles} GPUs" if titles else "the CPU"
+                if self._first.frameworks[1:]:
+                    hint = f"Add `--on-cpu {framework}` to keep it alone on the CPU."
+                message = f"gpuup knows builds of {framework} only for {place}"
+                return NoPlanError(message, hint=hint if None in served else "Leave it out.")
         return self._error(f"no wheel, image or recipe of {self._asked} serves {self._machine}", hint)
 
     def _with(self, **changes: Any) -> Solution | None:

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gpuup.catalog.builds import Build, builds, layout_of, projects_of
+from gpuup.catalog.packages import package_record
 from gpuup.catalog.rehearsals import Rehearsal
 from gpuup.catalog.targets import Fit
 from gpuup.catalog.terms import Framework
@@ -22,6 +23,7 @@ class Rank(NamedTuple):
     """What counts against an option. An earlier field outweighs all later ones, and the lowest rank wins."""
 
     not_supplied_by_user: int = 0
+    not_the_named_variant: int = 0
     stands_in: int = 0
     compiles_at_first_use: int = 0
     repeats_a_failure: int = 0
@@ -165,12 +167,15 @@ def _ranked(framework: Framework, options: list[Option], situation: Situation) -
     ]
     first_series, first_runtime = failed[0] if failed else (None, None)
     preferred = version_numbers(situation.preferred_runtime)
+    # Variants differ in how a program reaches the GPU, so a program needs the one that it names.
+    named_variants = situation.pins.required.intersection(package_record(framework).gpu_variants)
 
     def rank(option: Option) -> Rank:
         build, candidate = option.build, option.candidate
         series, runtime = candidate.full.release[:2], version_numbers(candidate.runtime)
         return Rank(
             not_supplied_by_user=not candidate.in_folder,
+            not_the_named_variant=layout_of(build).lead not in named_variants,
             stands_in=build.role == "stand-in" and not option.is_installed,
             compiles_at_first_use=option.fit == "jit",
             repeats_a_failure=(series, candidate.runtime) in failed,

@@ -5,7 +5,7 @@ from typing import get_args
 
 from packaging.version import Version
 
-from gpuup.catalog.builds import builds, known_versions
+from gpuup.catalog.builds import builds, known_versions, layout_of
 from gpuup.catalog.rehearsals import rehearsals
 from gpuup.catalog.targets import target_info
 from gpuup.catalog.terms import Evidence
@@ -87,6 +87,8 @@ def _why_not(rival: Option, winner: Option, solution: Solution) -> str:
         return "it would hold another framework back"
     if winner.candidate.in_folder and not rival.candidate.in_folder:
         return "it is not in --find-links or on your own index"
+    if rival.rank.not_the_named_variant > winner.rank.not_the_named_variant:
+        return f"you asked for {layout_of(winner.build).lead}"
     if rival.build.role == "stand-in":
         return "it brings GPU libraries that would not be used"
     if rival.fit == "jit" and winner.fit != "jit":

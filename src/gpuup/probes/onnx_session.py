@@ -9,15 +9,16 @@ from typing import Any
 import onnxruntime
 
 CPU_PROVIDER = "CPUExecutionProvider"
+_OPENVINO = "OpenVINOExecutionProvider"
 # TensorRT's provider is listed by every CUDA build, but needs libraries that no wheel brings.
 GPU_PROVIDERS = {
     "CUDAExecutionProvider": "nvidia",
     "MIGraphXExecutionProvider": "amd",
     "ROCMExecutionProvider": "amd",
-    "OpenVINOExecutionProvider": "intel",
+    _OPENVINO: "intel",
 }
 # On a GPU, OpenVINO would otherwise compute a float32 model in float16.
-_PLUGIN_OPTIONS = {"OpenVINOExecutionProvider": {"load_config": '{"GPU": {"EXECUTION_MODE_HINT": "ACCURACY"}}'}}
+_PLUGIN_OPTIONS = {_OPENVINO: {"load_config": '{"GPU": {"EXECUTION_MODE_HINT": "ACCURACY"}}'}}
 
 
 class CpuFallbackError(RuntimeError):
@@ -26,8 +27,7 @@ class CpuFallbackError(RuntimeError):
 
 def gpu_provider() -> str:
     """Return the GPU provider that this build offers, which may yet fail to load."""
-    # Where OpenVINO's provider is built in, and is no plugin, it runs on the CPU.
-    built_in = [name for name in onnxruntime.get_available_providers() if name not in _PLUGIN_OPTIONS]
+    built_in = [name for name in onnxruntime.get_available_providers() if name != _OPENVINO or _built_in_openvino_gpu()]
     offered = {*built_in, *(device.ep_name for device in _plugin_devices())}
     for provider in GPU_PROVIDERS:
         if provider in offered:
@@ -44,6 +44,9 @@ def open_session(model: bytes | str, provider: str, *, strict: bool = False, opt
     if plugin_devices:
         options.add_provider_for_devices(plugin_devices[:1], _PLUGIN_OPTIONS.get(provider, {}))
         session = onnxruntime.InferenceSession(model, options)
+    elif provider == _OPENVINO:
+        settings = {"device_type": _built_in_openvino_gpu() or "GPU", "precision": "FP32"}  # Its default is the CPU.
+        session = onnxruntime.InferenceSession(model, options, providers=[(provider, settings)])
     else:
         session = onnxruntime.InferenceSession(model, options, providers=[provider])
     if provider not in session.get_providers():
@@ -66,6 +69,13 @@ def _openvino_devices() -> list[Any]:
     devices = _registered({plugin.get_ep_name(): plugin.get_library_path()})
     gpus = [device for device in devices if device.ep_metadata.get("ov_device", "").startswith("GPU")]
     return sorted(gpus, key=lambda device: device.ep_metadata["ov_device"], reverse=True)
+
+
+@functools.lru_cache(maxsize=None)
+def _built_in_openvino_gpu() -> str | None:
+    """Return the last GPU that the onnxruntime-openvino package sees. It offers its provider even without one."""
+    list_devices = getattr(onnxruntime.capi._pybind_state, "get_available_openvino_device_ids", list)
+    return max((name for name in list_devices() if name.startswith("GPU")), default=None)
 
 
 def _migraphx_devices() -> list[Any]:

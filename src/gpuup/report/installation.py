@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from gpuup.catalog.packages import framework_names
+from gpuup.catalog.vendors import cautions_for
 from gpuup.install.order import Installation
 from gpuup.report.findings import render_findings
 from gpuup.report.page import LABEL_WIDTH, Page
@@ -48,6 +49,8 @@ def render_installation(page: Page, installation: Installation, *, verbose: bool
 
 def _render_impossible(page: Page, installation: Installation, command: str) -> None:
     render_gpu_packages(page, installation.plan)
+    for caution in cautions_for([installation.plan.vendor]):
+        page.labelled("note", caution)
     names = [row.name for row in installation.plan.gpu_packages if row.verdict == "impossible"]
     page.blank()
     page.text(f"Nothing was installed, since {in_words(names)} cannot work here. To install the rest:")

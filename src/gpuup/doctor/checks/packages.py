@@ -106,7 +106,7 @@ def overwritten_builds(case: Case) -> Iterator[Finding]:
         # On Arm and Windows `tensorflow` is only a name for another of these packages.
         if len(copies) < 2 or any(copy.name in " ".join(copies[0].requires) for copy in copies[1:]):
             continue
-        keep = next((copy for copy in copies if re.search("gpu|rocm|migraphx", copy.name)), copies[0])
+        keep = next((copy for copy in copies if copy.name in record.gpu_variants), copies[0])
         yield finding(
             record.causes.get("overwritten", "broken-install"),
             f"{listed(f'{copy.name} {copy.version}' for copy in copies)} overwrite each other's files",
