@@ -152,9 +152,61 @@ def test_doctor_finds_each_fault_of_the_driver(tmp_path):
     assert causes(healthy, answer=finds_none, ZE_AFFINITY_MASK="1") == ["visible-devices-hides-gpu"]
     assert causes(healthy, ONEAPI_DEVICE_SELECTOR="opencl:cpu") == ["visible-devices-hides-gpu"]
     assert causes(healthy, ONEAPI_DEVICE_SELECTOR="level_zero:0") == []
+    assert causes(healthy, ONEAPI_DEVICE_SELECTOR="!opencl:*") == []
+    for selector in ("level_zero:1", "!level_zero:*"):
+        assert causes(healthy, ONEAPI_DEVICE_SELECTOR=selector) == ["visible-devices-hides-gpu"]
+    beside_iris = with_intel(with_intel(Sysroot(tmp_path / "two"), A770), IRIS_XE, minor=141).snapshot()
+    assert causes(beside_iris, ONEAPI_DEVICE_SELECTOR="level_zero:1") == []
+    sandboxed = structs.replace(healthy, host=structs.replace(healthy.host, device_nodes=()))
+    assert causes(sandboxed, answer=finds_none) == ["render-node-permission"]
+    assert causes(Sysroot(tmp_path / "wedged").card(A770, driver="i915").snapshot(), answer=finds_none) == ["no-gpu"]
     closed = with_intel(Sysroot(tmp_path / "closed"), A770, mode=0o660).user().snapshot()
     assert causes(closed, answer=finds_none) == ["render-node-permission"]
     assert causes(with_intel(Sysroot(tmp_path / "old"), B580, driver=None).snapshot()) == ["intel-driver-too-old"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "version", "is_doubted"),
+    [("Arc B390", "2.8.0", True), ("Arc B390", "2.10.0", False), ("Arc B580", "2.6.0", True), ("B580", "2.99", False)],
+)
+def test_doctor_doubts_a_release_that_is_older_than_the_gpus_first(gpu, version, is_doubted):
+    stacks = (structs.replace(XPU_TORCH, version=f"{version}+xpu"),)
+    found = diagnose(structs.replace(machine(gpu), stacks=stacks), areas=("builds",))
+    assert [(each.id, each.severity) for each in found] == ([("intel-gpu-not-served", "warning")] if is_doubted else [])
+
+
+@pytest.mark.parametrize(("version", "expected"), [("2.16.0+xpu", ["extension-torch-mismatch"]), ("2.8.0+xpu", [])])
+def test_doctor_knows_that_intels_extension_needs_its_own_torch(version, expected):
+    snapshot = machine("Arc A770", packages={"torch": version, "intel-extension-for-pytorch": "2.8.10+xpu"})
+    stacks = (structs.replace(XPU_TORCH, version=version),)
+    assert [each.id for each in diagnose(structs.replace(snapshot, stacks=stacks), areas=("packages",))] == expected
+
+
+def test_doctor_names_graphics_that_are_not_served(here):
+    assert "Iris Xe is not served" in here("doctor", "--python", sys.executable, "--for-gpu", "Iris Xe").stdout
+
+
+def test_the_openvino_package_is_planned_only_where_it_is_named(here):
+    def plan(*words):
+        return here("install", *words, "--for-gpu", "Arc A770", "--dry-run", "--offline", "--json").json["plan"]
+
+    named = plan("onnxruntime-openvino", "--python-version", "3.12")
+    assert [each["requirement"] for each in named["packages"]] == ["onnxruntime-openvino==1.24.1"]
+    assert [each["reason"] for each in named["rejected"]] == ["you asked for onnxruntime-openvino"]
+    assert plan("onnxruntime")["packages"][-1]["requirement"].startswith("onnxruntime-ep-openvino")
+
+
+def test_refusals_keep_the_caution_and_the_other_frameworks_gpu(here):
+    install = ("install", "--for-gpu", "Arc A770", "--dry-run", "--offline", "torch")
+    assert "never been run on an Intel GPU" in here(*install, "flash-attn").stdout
+    assert "`--on-cpu jax`" in here(*install, "jax").stderr
+    assert here(*install, "jax", "--on-cpu", "jax").status == 0
+
+
+@pytest.mark.parametrize("gpu", ["RX 6800", "RTX 3090"])
+def test_another_vendors_plan_replaces_intels_triton(here, gpu):
+    ran = here("install", "torch", "pytorch-triton-xpu==3.5.0", "--for-gpu", gpu, "--dry-run", "--offline", "--json")
+    assert {row["name"]: row["verdict"] for row in ran.json["gpu_packages"]}["pytorch-triton-xpu"] == "replaced"
 
 
 def test_doctor_asks_for_the_xpu_build_only_where_one_exists():
@@ -232,6 +284,22 @@ def test_host_replaces_only_an_outdated_runtime(tmp_path, version, has_steps):
     assert bool(planned(root).steps) == has_steps
 
 
+@pytest.mark.parametrize(
+    ("gpu", "version", "is_old"), [(A770, "22.43", True), (A770, "25.1", False), (MAX_1550, "23.43", False)]
+)
+def test_host_warns_of_an_outdated_runtime_that_it_cannot_replace(tmp_path, gpu, version, is_old):
+    root = with_intel(Sysroot(tmp_path), gpu).write("etc/os-release", 'ID=debian\nVERSION_ID="12"')
+    installed(root, "libze-intel-gpu1", version=version)
+    assert ("is too old" in advice(planned(root))) == is_old
+
+
+def test_host_replaces_the_runtime_of_ubuntu_22_04(tmp_path):
+    root = with_intel(Sysroot(tmp_path), A770).write("etc/os-release", 'ID=ubuntu\nVERSION_ID="22.04"')
+    installed(root, "libze1", "libze-intel-gpu1", "intel-opencl-icd", version="22.14")
+    typed = commands(planned(root))
+    assert typed.index("repositories.intel.com") < typed.index("libze-intel-gpu1")
+
+
 def test_the_real_loader_answers_without_a_gpu():
     answer = ask_runtime("xpu", "libze_loader.so.1", LIBRARY_PATH)
     if answer.library is None or os.path.exists("/dev/dri"):
@@ -258,3 +326,21 @@ def test_the_proof_takes_only_a_gpu_from_a_stand_in_openvino(monkeypatch):
     runtime.InferenceSession().get_providers.return_value = [provider]
     runpy.run_module("gpuup.probes.onnx_session")["open_session"](b"", provider)
     assert runtime.SessionOptions().add_provider_for_devices.call_args.args[0] == [devices[2]]
+
+
+@pytest.mark.parametrize(("devices", "chosen"), [(["CPU", "GPU.0", "GPU.1", "NPU"], "GPU.1"), (["CPU"], None)])
+def test_the_proof_takes_only_a_gpu_from_a_stand_in_openvino_that_is_built_in(monkeypatch, devices, chosen):
+    provider = "OpenVINOExecutionProvider"
+    runtime = Mock(get_available_providers=lambda: [provider, "CPUExecutionProvider"])
+    runtime.capi._pybind_state.get_available_openvino_device_ids.return_value = devices
+    runtime.InferenceSession().get_providers.return_value = [provider]
+    monkeypatch.setitem(sys.modules, "onnxruntime", runtime)
+    probe = runpy.run_module("gpuup.probes.onnx_session")
+    if chosen is None:
+        with pytest.raises(probe["CpuFallbackError"]):
+            probe["gpu_provider"]()
+        return
+    probe["open_session"](b"", probe["gpu_provider"]())
+    assert runtime.InferenceSession.call_args.kwargs["providers"] == [
+        (provider, {"device_type": chosen, "precision": "FP32"})
+    ]

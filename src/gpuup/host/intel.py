@@ -6,13 +6,15 @@ from gpuup.catalog.targets import target_info
 from gpuup.catalog.vendors import vendor_record
 from gpuup.host.draft import Draft
 from gpuup.host.kernel import install_newer_kernel
-from gpuup.host.offers import take_offer
+from gpuup.host.offers import prepare_offer, take_offer
 from gpuup.host.steps import RootCommand
 from gpuup.support.text import version_numbers
 from gpuup.survey.machine.facts import Gpu
 
 _REASON = "PyTorch reaches the GPU through Level Zero, and OpenVINO through OpenCL. No wheel holds them."
 _RUNTIME_PACKAGE = "libze-intel-gpu1"
+# PyTorch's XPU builds began in 2024. Data Center Max has a long-term branch of the runtime, which lags behind.
+_OLDEST_RUNTIME, _OLDEST_LONG_TERM_RUNTIME = "24", "23"
 
 
 def plan_driver(draft: Draft, gpus: Sequence[Gpu]) -> None:
@@ -30,15 +32,21 @@ def plan_software(draft: Draft, gpus: Sequence[Gpu]) -> None:
     if not gpus:
         return
     offer = draft.system.runtimes.get("intel") if draft.system else None
-    if offer is None or any(gpu.target == "pvc" for gpu in gpus):
-        if not draft.has(_RUNTIME_PACKAGE):
-            text = "gpuup knows no packages of Intel's compute runtime for this GPU on this system."
-            draft.say("warning", f"{text} Follow dgpu-docs.intel.com. {_REASON}")
-        return
+    oldest = (offer.version if offer else "") or _OLDEST_RUNTIME
+    if any(gpu.target == "pvc" for gpu in gpus):
+        offer, oldest = None, _OLDEST_LONG_TERM_RUNTIME
     installed = draft.facts.packages.get(_RUNTIME_PACKAGE)
-    is_outdated = installed is not None and version_numbers(installed) < version_numbers(offer.version)
+    is_outdated = installed is not None and version_numbers(installed) < version_numbers(oldest)
     title = "Install Intel's compute runtime"
-    if not offer.command:
+    if offer is None:
+        if is_outdated or not draft.has(_RUNTIME_PACKAGE):
+            state = f"Intel's compute runtime {installed} is too old" if installed else "Intel's runtime is missing"
+            text = f"{state}, and gpuup knows no packages of it for this GPU on this system."
+            draft.say("warning", f"{text} Follow dgpu-docs.intel.com. {_REASON}")
+    elif not offer.command and is_outdated:
+        prepare_offer(draft, offer)
+        draft.install(title, _REASON, offer.packages, upgrades=True)
+    elif not offer.command:
         take_offer(draft, title, _REASON, offer)
     elif is_outdated or not all(map(draft.has, offer.packages)):
         if offer.command[-1].removeprefix("ppa:") not in draft.facts.sources:

@@ -27,6 +27,9 @@ def no_gpu(case: Case) -> Iterator[Finding]:
             fix="If the host has one, start the container with `--gpus all`.",
             severity="note",
         )
+    elif case.snapshot.unserved_gpus:
+        summary = f"{case.snapshot.unserved_gpus[0]} is not served, so everything runs on the CPU"
+        yield finding("no-gpu", summary, fix="", severity="note")
     else:
         summary = "this machine has no GPU, so everything runs on the CPU"
         yield finding("no-gpu", summary, fix="", severity="note")
