@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import sys
@@ -37,6 +38,19 @@ def isolated_user(request, tmp_path_factory, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         for name in [name for name in os.environ if name.startswith(GPU_VARIABLE_PREFIXES)]:
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def gpu_turn(request, tmp_path_factory):
+    """Lets the GPU tests of all workers run side by side, except those that are marked `alone`."""
+    if not request.node.get_closest_marker("gpu"):
+        yield
+        return
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "gpu.lock", "a") as gpu:
+        with FileLock(folder / "gpu-queue.lock"):  # Later tests must not overtake one that waits to be alone.
+            fcntl.flock(gpu, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture

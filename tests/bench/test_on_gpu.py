@@ -33,6 +33,7 @@ def test_jax_learns_in_float16(bench):
     assert learnt(run) and run["precision"] == "fp16"
 
 
+@pytest.mark.alone
 def test_bert_is_right_and_too_little_memory_is_a_clear_error(bench):
     cases = ("--loop", "plain", "--precision", "fp16", "--batch", 1, "--batch", 1_000_000)
     small, large = bench("bert", "torch", "--random-weights", *cases).json["runs"]
@@ -45,6 +46,7 @@ def test_a_framework_that_falls_back_to_the_cpu_fails(bench):
     assert ran.status == 1 and "would run on the CPU" in ran.json["error"]["message"]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_no_limit_exceeds_its_rating(bench, framework):
     ran = bench("limits", framework)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.bench.flipping import flipping
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])

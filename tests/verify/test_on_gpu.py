@@ -51,6 +51,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.alone
 def test_a_gpu_whose_memory_is_held_proves_nothing_until_it_is_freed(gpuup, gpu_python, tmp_path):
     """It installs the torch that the environment has."""
     version = subprocess.check_output([gpu_python, "-c", "import torch; print(torch.__version__)"], text=True)

@@ -11,7 +11,7 @@ import pytest
 
 from tests.watch.staged import PROGRAMS, STAGED
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 @pytest.mark.parametrize("name", STAGED)
