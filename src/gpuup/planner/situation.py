@@ -15,7 +15,7 @@ from gpuup.planner.vendors import rules_for
 from gpuup.planner.vendors.rules import Rules
 from gpuup.planner.wanted import Pins, frameworks_of, pins_of
 from gpuup.support.errors import NoGpuError, NoPlanError
-from gpuup.support.text import in_words
+from gpuup.support.text import in_words, minor_version
 from gpuup.survey.environment.facts import Environment
 from gpuup.survey.machine.facts import Gpu, Toolkit
 from gpuup.survey.selection import effective_variables, select_gpus
@@ -131,7 +131,7 @@ def posings(situation: Situation) -> Iterator[Situation]:
 def pythons_of(snapshot: Snapshot, request: Request) -> tuple[str, ...]:
     if request.pythons:
         return request.pythons
-    return (".".join(snapshot.environment.python_version.split(".")[:2]) if snapshot.environment else DEFAULT_PYTHON,)
+    return (minor_version(snapshot.environment.python_version) if snapshot.environment else DEFAULT_PYTHON,)
 
 
 def gpus_to_serve(snapshot: Snapshot, request: Request) -> tuple[Gpu, ...]:

@@ -27,12 +27,10 @@ def no_gpu(case: Case) -> Iterator[Finding]:
             fix="If the host has one, start the container with `--gpus all`.",
             severity="note",
         )
-    elif case.snapshot.unserved_gpus:
-        summary = f"{case.snapshot.unserved_gpus[0]} is not served, so everything runs on the CPU"
-        yield finding("no-gpu", summary, fix="", severity="note")
     else:
-        summary = "this machine has no GPU, so everything runs on the CPU"
-        yield finding("no-gpu", summary, fix="", severity="note")
+        unserved = case.snapshot.unserved_gpus
+        why = f"{unserved[0]} is not served" if unserved else "this machine has no GPU"
+        yield finding("no-gpu", f"{why}, so everything runs on the CPU", fix="", severity="note")
 
 
 def kernel_complaints(case: Case) -> Iterator[Finding]:

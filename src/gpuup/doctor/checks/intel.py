@@ -54,10 +54,12 @@ def render_node_unreachable(case: Case) -> Iterator[Finding]:
 
 def selector_names_no_gpu(case: Case) -> Iterator[Finding]:
     chosen = re.fullmatch(r"level_zero:(\d{1,4}(?:,\d{1,4})*)", case.variables.get(_SELECTOR, ""))
+    if chosen is None:
+        return
     stacks, seen = _on_level_zero(case), gpus_seen(case, _INTEL, case.variables)
     # Level Zero also numbers the graphics that no build serves.
     offered = len(seen) + len(case.snapshot.unserved_gpus)
-    if chosen and stacks and seen and min(map(int, chosen[1].split(","))) >= offered:
+    if stacks and seen and min(map(int, chosen[1].split(","))) >= offered:
         yield finding(
             "visible-devices-hides-gpu",
             f"{setting(case, _SELECTOR)} hides every GPU from {titles(stacks)}",
@@ -114,6 +116,11 @@ def compute_runtime_fails(case: Case) -> Iterator[Finding]:
 
 
 CHECKS: tuple[Checks, ...] = (
-    {"driver": (no_kernel_driver,), "access": (render_node_unreachable,), "runtime": (compute_runtime_fails,)},
-    {"visibility": (selector_names_no_gpu,), "builds": (release_too_old,)},
+    {
+        "driver": (no_kernel_driver,),
+        "access": (render_node_unreachable,),
+        "runtime": (compute_runtime_fails,),
+        "visibility": (selector_names_no_gpu,),
+        "builds": (release_too_old,),
+    },
 )

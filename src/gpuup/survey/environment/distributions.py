@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuup.binaries.metadata import installed_metadata
 from gpuup.support.files import list_folder, text_of
+from gpuup.support.text import minor_version
 from gpuup.survey.environment.facts import Distribution
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def requirements_of(distribution: Distribution, python_version: str, architectur
     from packaging.requirements import Requirement
 
     markers = {
-        "python_version": ".".join(python_version.split(".")[:2]),
+        "python_version": minor_version(python_version),
         "python_full_version": python_version,
         "platform_machine": architecture,
         "extra": "",
